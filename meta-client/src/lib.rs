@@ -1,0 +1,1 @@
+//! The MetaAdmin gRPC service and its gateway to metad.

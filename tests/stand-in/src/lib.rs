@@ -1,0 +1,1 @@
+//! A model of NebulaGraph, and servers that speak for it.
