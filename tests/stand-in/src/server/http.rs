@@ -1,0 +1,80 @@
+//! A connection to a daemon's HTTP port, good for one request.
+
+use std::{io, sync::Arc};
+
+use percent_encoding::percent_decode_str;
+use serde_json::json;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::TcpStream,
+};
+
+use super::process::{Instance, ignore};
+use crate::{Addr, Model, Role, wire::GIT_SHA};
+
+const MAX_HEAD: u64 = 16 << 10;
+const SIZE_PROPERTIES: [&str; 3] = [
+    "rocksdb.estimate-live-data-size",
+    "rocksdb.live-sst-files-size",
+    "rocksdb.total-sst-files-size",
+];
+
+pub(super) async fn serve(daemon: Arc<Instance>, mut stream: TcpStream) -> io::Result<()> {
+    let mut head = BufReader::new((&mut stream).take(MAX_HEAD)).lines();
+    let Some(request_line) = head.next_line().await? else { return Ok(()) };
+    while head.next_line().await?.is_some_and(|header| !header.is_empty()) {}
+
+    let response = daemon.while_alive(|model| {
+        (!model.is_frozen(&daemon.addr)).then(|| route(model, &daemon, &request_line))
+    });
+    match response {
+        Some(Some((status, body))) => {
+            let length = body.len();
+            let head =
+                format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close");
+            stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await
+        }
+        Some(None) => ignore(stream).await,
+        None => Ok(()),
+    }
+}
+
+fn route(model: &Model, daemon: &Instance, request_line: &str) -> (&'static str, String) {
+    let mut words = request_line.split(' ');
+    let (method, target) = (words.next(), words.next().unwrap_or_default());
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let body = match path {
+        "/" | "/status" => Ok(json!({ "git_info_sha": GIT_SHA, "status": "running" }).to_string()),
+        "/rocksdb_property" if daemon.role == Role::Storage => {
+            properties(model, &daemon.addr, query)
+        }
+        _ => return ("404 Not Found", String::new()),
+    };
+    match body {
+        _ if method != Some("GET") => ("405 Method Not Allowed", String::new()),
+        Ok(body) => ("200 OK", body),
+        Err(complaint) => ("400 Bad Request", complaint),
+    }
+}
+
+/// One object per property, in which each data path's value is a string.
+fn properties(model: &Model, host: &Addr, query: &str) -> Result<String, String> {
+    let parameter = |name: &str| {
+        let value = query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+        let value = value.ok_or_else(|| format!("The {name} parameter is missing"))?;
+        Ok::<_, String>(percent_decode_str(value).decode_utf8_lossy())
+    };
+    let name = parameter("space")?;
+    let space =
+        model.space_known_to(host, &name).ok_or_else(|| format!("Space not found: {name}"))?;
+    // A storaged opens a space's database only once it has been given one of its partitions.
+    let has_database = model.has_opened(host, space);
+    let mut values = Vec::new();
+    for property in parameter("property")?.split(',').filter(|property| !property.is_empty()) {
+        if !has_database || !SIZE_PROPERTIES.contains(&property) {
+            return Err(format!("Property not found: {property}"));
+        }
+        values.push(json!({ "Engine 0": model.stored_bytes(host, space).to_string() }));
+    }
+    Ok(format!("{:#}", json!(values)))
+}

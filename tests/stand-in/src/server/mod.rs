@@ -1,0 +1,54 @@
+//! The model on the real clock, behind real sockets.
+
+mod http;
+mod port;
+mod process;
+mod thrift;
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant, SystemTime},
+};
+
+use tokio::sync::watch;
+
+pub use process::Process;
+
+use crate::{Model, Timing};
+
+/// One NebulaGraph cluster whose daemons can be launched. Clones share it.
+#[derive(Clone, Debug)]
+pub struct StandIn(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    model: Mutex<Model>,
+    started: Instant,
+    /// The Unix time at `started`.
+    epoch: Duration,
+    /// Changes whenever a daemon starts, exits or opens its ports.
+    lifecycle: watch::Sender<u64>,
+}
+
+impl StandIn {
+    /// A cluster with the default [`Timing`] in which nothing runs yet.
+    pub fn new(seed: u64) -> Self {
+        Self(Arc::new(Shared {
+            model: Mutex::new(Model::new(seed, Timing::default())),
+            started: Instant::now(),
+            epoch: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+            lifecycle: watch::Sender::new(0),
+        }))
+    }
+
+    /// Brings the model up to the present, then lends it out. The daemons wait meanwhile.
+    pub fn with_model<T>(&self, visit: impl FnOnce(&mut Model) -> T) -> T {
+        // An assertion that fails in `visit` must not turn dropping a process into an abort.
+        let mut model = self.0.model.lock().unwrap_or_else(PoisonError::into_inner);
+        model.advance(self.0.started.elapsed());
+        let result = visit(&mut model);
+        let latest = model.lifecycle();
+        self.0.lifecycle.send_if_modified(|seen| std::mem::replace(seen, latest) != latest);
+        result
+    }
+}
