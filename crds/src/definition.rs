@@ -1,0 +1,152 @@
+//! The CustomResourceDefinition.
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use crate::{Component, NebulaCluster, validate::MAX_NAME};
+
+/// The CRD, as JSON.
+pub fn definition() -> Value {
+    let mut crd = json!(NebulaCluster::crd());
+    let version = &mut crd["spec"]["versions"][0];
+    version["additionalPrinterColumns"] = columns();
+    version["subresources"]["scale"] = json!({
+        "specReplicasPath": ".spec.graphd.replicas",
+        "statusReplicasPath": ".status.graphd.workload.replicas",
+        "labelSelectorPath": ".status.graphd.selector",
+    });
+
+    let root = &mut version["schema"]["openAPIV3Schema"];
+    tidy(root);
+    // On creation only: otherwise an older object could never lose its finalizer.
+    root["x-kubernetes-validations"] = json!([{
+        "rule": format!(
+            "oldSelf.hasValue() || (size(self.metadata.name) <= {MAX_NAME} && \
+             self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$'))"
+        ),
+        "optionalOldSelf": true,
+        "message": format!(
+            "the name is used in Service names: start it with a letter and use at most \
+             {MAX_NAME} lower-case letters, digits and dashes"
+        ),
+    }]);
+    for component in Component::ALL {
+        let schema = &mut root["properties"]["spec"]["properties"][component.name()];
+        // The scale subresource and the rules below need a value to read.
+        schema["properties"]["replicas"]["default"] = json!(1);
+        if component != Component::Graphd {
+            schema["x-kubernetes-validations"] = rules(component);
+        }
+    }
+    crd
+}
+
+fn columns() -> Value {
+    let column =
+        |name: &str, path: &str| json!({ "name": name, "type": "string", "jsonPath": path });
+    let mut columns = vec![column("READY", r#".status.conditions[?(@.type=="Ready")].status"#)];
+    for component in [Component::Graphd, Component::Metad, Component::Storaged] {
+        let title = component.name().to_uppercase();
+        columns.push(column(&format!("{title}-DESIRED"), &format!(".spec.{component}.replicas")));
+        columns.push(column(
+            &format!("{title}-READY"),
+            &format!(".status.{component}.workload.readyReplicas"),
+        ));
+    }
+    columns
+        .push(json!({ "name": "AGE", "type": "date", "jsonPath": ".metadata.creationTimestamp" }));
+    let mut reason = column("REASON", r#".status.conditions[?(@.type=="Ready")].reason"#);
+    reason["priority"] = json!(1);
+    columns.push(reason);
+    Value::Array(columns)
+}
+
+fn rules(component: Component) -> Value {
+    let rule = |rule: &str, message: &str| json!({ "rule": rule, "message": message });
+    let port = |object: &str| {
+        format!(
+            "(has({object}.config) && has({object}.config.port) ? int({object}.config.port) : {})",
+            component.default_port()
+        )
+    };
+    let mut rules = vec![rule(
+        &format!("{} == {}", port("self"), port("oldSelf")),
+        "config.port is part of each host's identity and cannot change",
+    )];
+    if component == Component::Metad {
+        rules.push(json!({
+            "rule": "oldSelf.hasValue() || self.replicas % 2 == 1",
+            "optionalOldSelf": true,
+            "message": "replicas must be odd, such as 1, 3 or 5: an even count tolerates no more failures",
+        }));
+        rules.push(rule(
+            "self.replicas == oldSelf.replicas",
+            "replicas cannot change: new metad members could form a second, empty catalogue",
+        ));
+        rules.push(rule(
+            "has(self.dataVolumeClaim) == has(oldSelf.dataVolumeClaim)",
+            "dataVolumeClaim cannot be added or removed",
+        ));
+    } else {
+        rules.push(rule(
+            "(has(self.dataVolumeClaims) ? size(self.dataVolumeClaims) : 0) == \
+             (has(oldSelf.dataVolumeClaims) ? size(oldSelf.dataVolumeClaims) : 0)",
+            "the number of dataVolumeClaims cannot change; make the volumes larger instead",
+        ));
+    }
+    Value::Array(rules)
+}
+
+/// Without `nullable` the API server drops an empty `key:`, so no rule or client meets a null.
+/// Without derived defaults it stores only what was written.
+fn tidy(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    schema.remove("nullable");
+    schema.remove("default");
+    if let Some(Value::Array(values)) = schema.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+    for bound in ["minimum", "maximum"] {
+        if let Some(limit) = schema.get(bound).and_then(Value::as_f64) {
+            schema.insert(bound.into(), json!(limit as i64));
+        }
+    }
+    for (key, child) in schema {
+        match (key.as_str(), child) {
+            ("properties", Value::Object(properties)) => properties.values_mut().for_each(tidy),
+            ("items" | "additionalProperties", child) => tidy(child),
+            _ => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fits_a_client_side_apply_with_room_to_spare() {
+        let size = definition().to_string().len();
+        assert!(size < 200_000, "the CRD is {size} bytes");
+    }
+
+    #[test]
+    fn every_field_is_described() {
+        fn undescribed(path: &str, schema: &Value, found: &mut Vec<String>) {
+            for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+                let path = format!("{path}.{name}");
+                if field["description"].as_str().is_none_or(str::is_empty) {
+                    found.push(path.clone());
+                }
+                undescribed(&path, field, found);
+                undescribed(&path, &field["items"], found);
+            }
+        }
+        let mut found = Vec::new();
+        let crd = definition();
+        let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        assert!(root["properties"]["spec"]["properties"]["metad"].is_object());
+        undescribed("", root, &mut found);
+        assert_eq!(found, [""; 0]);
+    }
+}

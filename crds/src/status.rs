@@ -1,0 +1,201 @@
+//! What the operator reports.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Component, Ledger};
+
+/// What the cluster is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NebulaClusterStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
+    /// The NebulaGraph version that metad reports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// Ready, Available, Progressing and Degraded.
+    pub conditions: Vec<Condition>,
+    /// Everything that is under way, awaited, refused or worth knowing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
+    /// The catalogue servers.
+    pub metad: ComponentStatus,
+    /// The storage servers.
+    pub storaged: StoragedStatus,
+    /// The query servers.
+    pub graphd: ComponentStatus,
+    /// The operator's own notes: what it cannot observe again.
+    #[serde(skip_serializing_if = "Ledger::is_empty")]
+    pub ledger: Ledger,
+}
+
+impl NebulaClusterStatus {
+    /// The condition of that type.
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// Whether the condition of that type is True.
+    pub fn is(&self, kind: &str) -> bool {
+        self.condition(kind).is_some_and(|condition| condition.status == "True")
+    }
+
+    /// The status that all components have.
+    pub fn component(&self, component: Component) -> &ComponentStatus {
+        match component {
+            Component::Metad => &self.metad,
+            Component::Storaged => &self.storaged.component,
+            Component::Graphd => &self.graphd,
+        }
+    }
+}
+
+/// One aspect of the cluster's state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Condition {
+    /// Ready, Available, Progressing or Degraded.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// True, False or Unknown.
+    pub status: String,
+    /// The cause, in one word.
+    pub reason: String,
+    /// The cause, with figures and the remedy.
+    pub message: String,
+    /// The generation of the spec that was judged.
+    pub observed_generation: i64,
+    /// When `status` last changed.
+    pub last_transition_time: Option<Time>,
+    /// When any part of the condition last changed.
+    pub last_update_time: Option<Time>,
+}
+
+/// One thing that is under way, awaited, refused or worth knowing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Finding {
+    /// Degraded, Progressing or Notice.
+    pub severity: String,
+    /// The cause, in one word.
+    pub reason: String,
+    /// The cause, with figures and the remedy.
+    pub message: String,
+}
+
+/// The status that all components have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ComponentStatus {
+    /// The image tag in the workload's template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// Running, Update, ScaleOut, ScaleIn or Suspend. The operator never reads it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<String>,
+    /// The label selector of its pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+    /// Its pods, counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workload: Option<WorkloadStatus>,
+    /// Its volumes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume: Option<VolumeStatus>,
+}
+
+/// A component's pods, counted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct WorkloadStatus {
+    /// The generation that the StatefulSet's controller has seen.
+    pub observed_generation: i64,
+    /// Pods that exist.
+    pub replicas: i32,
+    /// Pods that are ready.
+    pub ready_replicas: i32,
+    /// The same as `readyReplicas`.
+    pub available_replicas: i32,
+    /// Pods that need no restart.
+    pub updated_replicas: i32,
+    /// Pods on `currentRevision`.
+    pub current_replicas: i32,
+    /// The revision of the oldest pods. It equals `updateRevision` when no pod needs a restart.
+    pub current_revision: String,
+    /// The revision that the spec asks for.
+    pub update_revision: String,
+}
+
+/// A component's volumes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct VolumeStatus {
+    /// Whether every claim is bound and as large as the spec asks.
+    pub provisioned_done: bool,
+    /// The bound volumes, by claim name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub provisioned_volumes: BTreeMap<String, ProvisionedVolume>,
+}
+
+/// One bound volume.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ProvisionedVolume {
+    /// The PersistentVolume.
+    pub volume_name: String,
+    /// Its class.
+    pub storage_class: String,
+    /// Its size.
+    pub capacity: String,
+}
+
+/// The storage servers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StoragedStatus {
+    /// What all components have.
+    #[serde(flatten)]
+    pub component: ComponentStatus,
+    /// Whether any host is registered with metad.
+    pub hosts_added: bool,
+    /// The hosts that metad knows, as last read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<HostStatus>,
+    /// When the leader counts in `hosts` last changed. They are written at most once a minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leaders_counted_at: Option<Time>,
+    /// The data movement under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub movement: Option<Movement>,
+}
+
+/// One storage host.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HostStatus {
+    /// Its pod, or its address if it is not one of this cluster's pods.
+    pub name: String,
+    /// ONLINE, OFFLINE or UNREGISTERED.
+    pub state: String,
+    /// Its zone, in zone mode.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    /// The partition copies that it holds.
+    pub partitions: i32,
+    /// The partitions that it leads.
+    pub leaders: i32,
+}
+
+/// Progress of a drain or a balance, in partition copies.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Movement {
+    /// Copies that have moved.
+    pub moved: i32,
+    /// Copies that still have to.
+    pub left: i32,
+}
