@@ -1,1 +1,35 @@
 //! A real Kubernetes control plane on loopback, with simulated nodes.
+//!
+//! etcd, the API server, the controllers and the scheduler are the real programs. Nodes, their
+//! kubelets and the volume provisioner are simulated in this process, and a pod that runs a
+//! NebulaGraph daemon is served by the stand-in on the pod's own loopback address.
+//!
+//! Start at [`LocalCluster`]. It needs Linux, but neither root nor containers.
+
+mod addresses;
+mod binaries;
+mod cluster;
+mod control_plane;
+mod folder;
+mod journal;
+mod kubelet;
+mod nodes;
+mod runtime;
+mod storage;
+mod supervised;
+mod wait;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use binaries::{Binaries, KUBERNETES_VERSION};
+pub use cluster::LocalCluster;
+pub use control_plane::{ADMIN_USER, ApiRequest, OPERATOR_USER};
+pub use nodes::{NodeSpec, ZONE_LABEL};
+pub use storage::{DEFAULT_STORAGE_CLASS, VolumeTopology, ZONAL_STORAGE_CLASS};
+pub use supervised::{Signal, Supervised};
+pub use wait::wait_for;
+
+/// Ignores poisoning, so that cleaning up after a failed test does not panic again.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,220 @@
+//! The whole local cluster, as a test sees it.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client};
+use nebula_stand_in::StandIn;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::addresses::AddressBlock;
+use crate::control_plane::{ControlPlane, MACHINERY_USER, wait_for_service_account};
+use crate::journal::Journal;
+use crate::kubelet::{Faults, Kubelet, PodName};
+use crate::nodes::Nodes;
+use crate::runtime::StandInRuntime;
+use crate::{
+    ADMIN_USER, ApiRequest, Binaries, DEFAULT_STORAGE_CLASS, NodeSpec, OPERATOR_USER,
+    VolumeTopology, ZONAL_STORAGE_CLASS, storage,
+};
+
+/// A Kubernetes cluster of one test's own. Dropping it ends its processes and removes its files.
+///
+/// The simulated nodes run on the Tokio runtime that started it, so do not block that runtime.
+/// Set `NEBULA_KEEP_LOGS` to keep the logs.
+pub struct LocalCluster {
+    _simulation: JoinSet<()>,
+    admin: Client,
+    nodes: Nodes,
+    faults: watch::Sender<Faults>,
+    runtime: Arc<StandInRuntime>,
+    binaries: Binaries,
+    control_plane: ControlPlane,
+    // Last, so that the addresses stay reserved until the servers are gone.
+    _addresses: Arc<AddressBlock>,
+}
+
+impl LocalCluster {
+    /// Starts a cluster with no nodes, installing Kubernetes first if need be.
+    pub async fn start() -> Result<Self> {
+        Self::start_with_crds(&[]).await
+    }
+
+    /// Starts a cluster whose controllers know `crds` from the outset.
+    ///
+    /// The garbage collector takes up to 30 seconds to notice a CRD that is installed later.
+    pub async fn start_with_crds(crds: &[CustomResourceDefinition]) -> Result<Self> {
+        let binaries = Binaries::find_or_install().await?;
+        let addresses = AddressBlock::reserve()?;
+        let control_plane = ControlPlane::start(&binaries, addresses.control_plane(), crds)
+            .await
+            .context("cannot start the local cluster")?;
+        let client = control_plane.credentials.client(MACHINERY_USER).await?;
+        storage::add_class(&client, DEFAULT_STORAGE_CLASS, VolumeTopology::Node).await?;
+        storage::add_class(&client, ZONAL_STORAGE_CLASS, VolumeTopology::Zone).await?;
+
+        let journal = Journal::create(&control_plane.folder().join("nodes.log"))?;
+        let runtime = Arc::new(StandInRuntime::default());
+        let faults = watch::Sender::default();
+        let kubelet = Kubelet {
+            client: client.clone(),
+            runtime: runtime.clone(),
+            addresses: Arc::clone(&addresses),
+            faults: faults.subscribe(),
+            journal: journal.clone(),
+        };
+        let mut simulation = JoinSet::new();
+        simulation.spawn(kubelet.run());
+        simulation.spawn(storage::provision(client.clone(), runtime.clone(), journal));
+        Ok(Self {
+            _simulation: simulation,
+            admin: control_plane.credentials.client(ADMIN_USER).await?,
+            nodes: Nodes::new(client),
+            faults,
+            runtime,
+            binaries,
+            control_plane,
+            _addresses: addresses,
+        })
+    }
+
+    /// A client for [`ADMIN_USER`].
+    pub fn client(&self) -> Client {
+        self.admin.clone()
+    }
+
+    /// Where the API server listens.
+    pub fn api_address(&self) -> SocketAddr {
+        self.control_plane.address
+    }
+
+    /// The kubeconfig file of [`ADMIN_USER`].
+    pub fn admin_kubeconfig(&self) -> PathBuf {
+        self.control_plane.credentials.kubeconfig(ADMIN_USER)
+    }
+
+    /// The kubeconfig file of [`OPERATOR_USER`].
+    pub fn operator_kubeconfig(&self) -> PathBuf {
+        self.control_plane.credentials.kubeconfig(OPERATOR_USER)
+    }
+
+    /// Writes a kubeconfig file for [`OPERATOR_USER`] that goes through a TCP proxy.
+    pub fn operator_kubeconfig_via(&self, proxy: SocketAddr) -> Result<PathBuf> {
+        let path = self.folder().join(format!("via-{}-{}.kubeconfig", proxy.ip(), proxy.port()));
+        self.control_plane.credentials.write_kubeconfig(OPERATOR_USER, proxy, &path)?;
+        Ok(path)
+    }
+
+    /// The programs that this cluster runs.
+    pub fn binaries(&self) -> &Binaries {
+        &self.binaries
+    }
+
+    /// The folder with the servers' logs and `nodes.log`. Callers may add their own files.
+    pub fn folder(&self) -> &Path {
+        self.control_plane.folder()
+    }
+
+    /// Every request of `user` that has been answered, oldest first.
+    pub fn requests_of(&self, user: &str) -> Result<Vec<ApiRequest>> {
+        self.control_plane.requests_of(user)
+    }
+
+    /// Creates a namespace and waits until it accepts pods.
+    pub async fn create_namespace(&self, name: &str) -> Result<()> {
+        let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
+        let namespace = Namespace { metadata, ..Namespace::default() };
+        Api::all(self.client()).create(&PostParams::default(), &namespace).await?;
+        wait_for_service_account(&self.admin, name).await
+    }
+
+    /// Adds a `WaitForFirstConsumer` class whose volumes are deleted with their claims.
+    pub async fn add_storage_class(&self, name: &str, topology: VolumeTopology) -> Result<()> {
+        storage::add_class(&self.admin, name, topology).await
+    }
+
+    /// The stand-in behind the pods of one NebulaGraph cluster. It outlives them.
+    pub fn nebula(&self, namespace: &str, name: &str) -> StandIn {
+        self.runtime.stand_in(namespace, name)
+    }
+
+    /// Adds a Ready node.
+    pub async fn add_node(&self, spec: NodeSpec) -> Result<()> {
+        let name = spec.name.clone();
+        self.nodes.add(spec).await.with_context(|| format!("cannot add node {name}"))?;
+        self.set_faults(|faults| faults.down_nodes.remove(&name));
+        Ok(())
+    }
+
+    /// Deletes a node and its pods. Volumes stay tied to its name.
+    pub async fn remove_node(&self, name: &str) -> Result<()> {
+        self.set_faults(|faults| faults.down_nodes.insert(name.into()));
+        self.nodes.remove(name).await
+    }
+
+    /// Cuts a node's power, and returns when none of its pods is Ready.
+    ///
+    /// As in a real cluster, their containers are still reported as running, and a pod that is
+    /// deleted stays Terminating until the node returns.
+    pub async fn fail_node(&self, name: &str) -> Result<()> {
+        self.nodes.set_reachable(name, false).await?;
+        self.set_faults(|faults| faults.down_nodes.insert(name.into()));
+        self.nodes.wait_until_no_pod_is_ready(name).await
+    }
+
+    /// Brings a failed node back; its containers restart.
+    pub async fn restore_node(&self, name: &str) -> Result<()> {
+        self.nodes.set_reachable(name, true).await?;
+        self.set_faults(|faults| faults.down_nodes.remove(name));
+        Ok(())
+    }
+
+    /// Keeps new pods off a node.
+    pub async fn cordon(&self, node: &str) -> Result<()> {
+        self.nodes.set_unschedulable(node, true).await
+    }
+
+    /// Lets new pods onto a node again.
+    pub async fn uncordon(&self, node: &str) -> Result<()> {
+        self.nodes.set_unschedulable(node, false).await
+    }
+
+    /// Makes main containers with this image wait in `ImagePullBackOff` when they next start.
+    pub fn make_unpullable(&self, image: &str) {
+        self.set_faults(|faults| faults.unpullable_images.insert(image.into()));
+    }
+
+    /// Undoes [`Self::make_unpullable`].
+    pub fn make_pullable(&self, image: &str) {
+        self.set_faults(|faults| faults.unpullable_images.remove(image));
+    }
+
+    /// Makes every pod of this name, present or future, crash before it is seen running.
+    pub fn start_crash_loop(&self, namespace: &str, pod: &str) {
+        self.set_faults(|faults| faults.crash_looping.insert(PodName::new(namespace, pod)));
+    }
+
+    /// Undoes [`Self::start_crash_loop`].
+    pub fn end_crash_loop(&self, namespace: &str, pod: &str) {
+        self.set_faults(|faults| faults.crash_looping.remove(&PodName::new(namespace, pod)));
+    }
+
+    /// Has a pod's container killed once, if it is running. It then restarts.
+    pub fn kill_container(&self, namespace: &str, pod: &str) {
+        self.set_faults(|faults| {
+            *faults.kills.entry(PodName::new(namespace, pod)).or_default() += 1;
+            true
+        });
+    }
+
+    /// `change` says whether it changed anything.
+    fn set_faults(&self, change: impl FnOnce(&mut Faults) -> bool) {
+        self.faults.send_if_modified(change);
+    }
+}

@@ -1,0 +1,45 @@
+//! From a pod to the container that a runtime is asked to start.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::{self, Pod};
+use kube::ResourceExt;
+
+use super::environment::{expand, variables};
+use super::volumes::Volumes;
+use crate::runtime::Container;
+
+const CLUSTER_DOMAIN: &str = "cluster.local";
+
+pub(super) fn main_container(pod: &Pod) -> Option<&v1::Container> {
+    pod.spec.as_ref()?.containers.first()
+}
+
+pub(super) fn resolve(pod: &Pod, ip: Ipv4Addr, volumes: &Volumes) -> Result<Container> {
+    let spec = pod.spec.as_ref().context("the pod has no spec")?;
+    let main = main_container(pod).context("the pod has no container")?;
+    let command = main.command.as_ref().context("image entrypoints are not simulated")?;
+
+    let namespace = pod.namespace().unwrap_or_default();
+    let hostname = spec.hostname.clone().unwrap_or_else(|| pod.name_any());
+    let fqdn = match &spec.subdomain {
+        Some(subdomain) => format!("{hostname}.{subdomain}.{namespace}.svc.{CLUSTER_DOMAIN}"),
+        None => hostname,
+    };
+    let env = variables(pod, main, ip)?;
+    let words = command.iter().chain(main.args.iter().flatten());
+    let (files, mounts) = volumes.mount_into(main, &env);
+    Ok(Container {
+        namespace,
+        pod_labels: pod.labels().clone(),
+        ip,
+        fqdn,
+        argv: words.map(|word| expand(word, &env)).collect(),
+        env,
+        working_dir: main.working_dir.as_ref().map(PathBuf::from),
+        files,
+        mounts,
+    })
+}

@@ -1,0 +1,121 @@
+//! Plays NebulaGraph's containers with the stand-in.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
+use nebula_stand_in::{Daemon, Role, StandIn};
+
+use super::command_line::{Flags, effective_flags};
+use super::known_flags::is_known;
+use super::{Container, Process, Runtime, VolumeId, resolve};
+use crate::lock;
+
+const HOME: &str = "/usr/local/nebula";
+const CLUSTER_LABEL: &str = "app.kubernetes.io/cluster";
+
+/// One stand-in for each NebulaGraph cluster, by namespace and name.
+#[derive(Default)]
+pub(crate) struct StandInRuntime(Mutex<HashMap<(String, String), StandIn>>);
+
+impl StandInRuntime {
+    pub(crate) fn stand_in(&self, namespace: &str, name: &str) -> StandIn {
+        let mut stand_ins = lock(&self.0);
+        // Seeds differ, so that clusters side by side do not get the same cluster id.
+        let seed = stand_ins.len() as u64;
+        let entry = stand_ins.entry((namespace.into(), name.into()));
+        entry.or_insert_with(|| StandIn::new(seed)).clone()
+    }
+
+    fn launch(&self, container: &Container) -> Result<Box<dyn Process>> {
+        let (daemon, http_port) = daemon_in(container)?;
+        let cluster = container.pod_labels.get(CLUSTER_LABEL);
+        let cluster =
+            cluster.with_context(|| format!("the pod lacks the label {CLUSTER_LABEL}"))?;
+        let stand_in = self.stand_in(&container.namespace, cluster);
+        Ok(Box::new(stand_in.launch(daemon, container.ip.into(), http_port)?))
+    }
+}
+
+impl Runtime for StandInRuntime {
+    fn start<'a>(&'a self, container: &'a Container) -> BoxFuture<'a, Result<Box<dyn Process>>> {
+        ready(self.launch(container)).boxed()
+    }
+
+    fn destroy_volume(&self, volume: &VolumeId) {
+        let stand_ins: Vec<_> = lock(&self.0).values().cloned().collect();
+        for stand_in in stand_ins {
+            stand_in.with_model(|model| model.destroy_volume(&model_volume(volume)));
+        }
+    }
+}
+
+impl Process for nebula_stand_in::Process {
+    fn exited(&mut self) -> BoxFuture<'_, i32> {
+        nebula_stand_in::Process::exited(self).map(|()| 1).boxed()
+    }
+
+    /// A real daemon hands nothing over when it stops, so an orderly end is no different.
+    fn terminate(self: Box<Self>) -> BoxFuture<'static, i32> {
+        drop(self);
+        ready(0).boxed()
+    }
+}
+
+/// The daemon that the container would run, and its HTTP port.
+fn daemon_in(container: &Container) -> Result<(Daemon, u16)> {
+    let (program, arguments) = container.argv.split_first().context("the command is empty")?;
+    let role = match program.as_str() {
+        "/usr/local/nebula/bin/nebula-metad" => Role::Meta,
+        "/usr/local/nebula/bin/nebula-storaged" => Role::Storage,
+        "/usr/local/nebula/bin/nebula-graphd" => Role::Graph,
+        _ => bail!("cannot run {program}: only the daemons in {HOME}/bin are simulated"),
+    };
+    let home = Path::new(HOME);
+    ensure!(
+        container.working_dir.as_deref().is_none_or(|folder| folder == home)
+            && container.mount_over(&home.join("share/resources")).is_none(),
+        "share/resources is not in the working directory"
+    );
+
+    let read_file = |path: &str| container.files.get(&resolve(home, path)).map(String::as_str);
+    let mut flags = logging_defaults(container);
+    flags.extend(effective_flags(arguments, |flag| is_known(role, flag), read_file)?);
+    let data_paths = flags.get("data_path").into_iter().flat_map(|paths| paths.split(','));
+    for path in data_paths {
+        let mount = container.mount_over(&resolve(home, path));
+        ensure!(mount.is_none_or(|mount| !mount.read_only), "{path} is read-only");
+    }
+
+    let volume_at = |path: &str| {
+        container.mount_over(&resolve(home, path)).map(|mount| model_volume(&mount.volume))
+    };
+    let (daemon, http_port) = Daemon::from_flags(role, &flags, volume_at)?;
+    let host = &daemon.addr.host;
+    ensure!(names_the_pod(host, container), "--local_ip={host} does not resolve to this pod");
+    Ok((daemon, http_port))
+}
+
+/// glog takes the default of `--name` from the variable `GLOG_name`.
+fn logging_defaults(container: &Container) -> Flags {
+    let variables = container.env.iter();
+    variables
+        .filter_map(|(name, value)| Some((name.strip_prefix("GLOG_")?.into(), value.clone())))
+        .collect()
+}
+
+/// Any cluster domain will do, since there is no DNS to hold it to.
+fn names_the_pod(host: &str, container: &Container) -> bool {
+    host == container.ip.to_string()
+        || host.split(".svc.").next() == container.fqdn.split(".svc.").next()
+}
+
+fn model_volume(volume: &VolumeId) -> nebula_stand_in::VolumeId {
+    nebula_stand_in::VolumeId::new(match volume {
+        VolumeId::Persistent(name) => name.clone(),
+        VolumeId::EmptyDir { pod_uid, name } => format!("{pod_uid}/{name}"),
+    })
+}

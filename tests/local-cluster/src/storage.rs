@@ -1,0 +1,174 @@
+//! Storage classes, and the provisioner that makes and deletes their volumes.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::StreamExt;
+use futures::stream::{BoxStream, select_all};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::{DeleteParams, PostParams};
+use kube::runtime::reflector::{self, ObjectRef, Store};
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::{from_value, json};
+
+use crate::journal::Journal;
+use crate::nodes::{HOSTNAME_LABEL, ZONE_LABEL};
+use crate::runtime::{Runtime, VolumeId};
+
+/// The default storage class. Each of its volumes is tied to one node.
+pub const DEFAULT_STORAGE_CLASS: &str = "standard";
+/// A storage class whose volumes can move between the nodes of one zone.
+pub const ZONAL_STORAGE_CLASS: &str = "zonal";
+
+const PROVISIONER: &str = "local-cluster.nebula-graph.io";
+const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+/// The class parameter that names the node label to which volumes are tied.
+const TOPOLOGY_KEY: &str = "topologyKey";
+const RETRY_PERIOD: Duration = Duration::from_secs(1);
+
+/// Where a volume can be used, once its first pod has been given a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum VolumeTopology {
+    /// On that node only, like a local disk.
+    Node,
+    /// In that node's zone, like a cloud disk; on that node only if it has no zone.
+    Zone,
+}
+
+pub(crate) async fn add_class(client: &Client, name: &str, topology: VolumeTopology) -> Result<()> {
+    let key = match topology {
+        VolumeTopology::Node => HOSTNAME_LABEL,
+        VolumeTopology::Zone => ZONE_LABEL,
+    };
+    let is_default = (name == DEFAULT_STORAGE_CLASS).to_string();
+    let class: StorageClass = from_value(json!({
+        "metadata": {
+            "name": name,
+            "annotations": { "storageclass.kubernetes.io/is-default-class": is_default },
+        },
+        "provisioner": PROVISIONER,
+        "parameters": { TOPOLOGY_KEY: key },
+        "volumeBindingMode": "WaitForFirstConsumer",
+    }))?;
+    Api::all(client.clone()).create(&PostParams::default(), &class).await?;
+    Ok(())
+}
+
+/// Provisions and reclaims volumes until dropped.
+pub(crate) async fn provision(client: Client, runtime: Arc<dyn Runtime>, journal: Journal) {
+    let (claims, claim_changes) = mirror(&client);
+    let (volumes, volume_changes) = mirror(&client);
+    let (classes, class_changes) = mirror(&client);
+    let mut changes = select_all([claim_changes, volume_changes, class_changes]).ready_chunks(256);
+    let mut provisioner =
+        Provisioner { client, runtime, journal, claims, volumes, classes, served: HashSet::new() };
+    loop {
+        let _ = tokio::time::timeout(RETRY_PERIOD, changes.next()).await;
+        provisioner.serve_claims().await;
+        provisioner.delete_released_volumes().await;
+    }
+}
+
+/// A cache of one kind, which stays current while the stream is polled.
+fn mirror<K>(client: &Client) -> (Store<K>, BoxStream<'static, ()>)
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
+{
+    let (store, writer) = reflector::store();
+    let events = watcher(Api::<K>::all(client.clone()), watcher::Config::default());
+    (store, events.default_backoff().reflect(writer).map(drop).boxed())
+}
+
+struct Provisioner {
+    client: Client,
+    runtime: Arc<dyn Runtime>,
+    journal: Journal,
+    claims: Store<PersistentVolumeClaim>,
+    volumes: Store<PersistentVolume>,
+    classes: Store<StorageClass>,
+    /// UIDs of the claims that were given a volume, which the caches learn only later.
+    served: HashSet<Option<String>>,
+}
+
+impl Provisioner {
+    async fn serve_claims(&mut self) {
+        for claim in self.claims.state() {
+            let Some(node) = claim.annotations().get(SELECTED_NODE) else { continue };
+            let Some(class) = self.class_to_provision(&claim) else { continue };
+            match self.create_volume(&claim, &class, node).await {
+                Ok(()) => drop(self.served.insert(claim.uid())),
+                Err(error) => self.journal.note(claim.name_any(), error),
+            }
+        }
+    }
+
+    fn class_to_provision(&self, claim: &PersistentVolumeClaim) -> Option<Arc<StorageClass>> {
+        let spec = claim.spec.as_ref()?;
+        if spec.volume_name.is_some() || self.served.contains(&claim.metadata.uid) {
+            return None;
+        }
+        let class = self.classes.get(&ObjectRef::new(spec.storage_class_name.as_ref()?))?;
+        (class.provisioner == PROVISIONER).then_some(class)
+    }
+
+    async fn create_volume(
+        &self,
+        claim: &PersistentVolumeClaim,
+        class: &StorageClass,
+        node_name: &str,
+    ) -> Result<()> {
+        let node = Api::<Node>::all(self.client.clone()).get(node_name).await?;
+        let key = class.parameters.as_ref().and_then(|parameters| parameters.get(TOPOLOGY_KEY));
+        let (key, place) = key
+            .and_then(|key| Some((key.as_str(), node.labels().get(key)?.as_str())))
+            .unwrap_or((HOSTNAME_LABEL, node_name));
+        let spec = claim.spec.clone().unwrap_or_default();
+        let name = format!("pvc-{}", claim.uid().context("the claim has no UID")?);
+        let volume: PersistentVolume = from_value(json!({
+            "metadata": { "name": name, "annotations": { PROVISIONED_BY: PROVISIONER } },
+            "spec": {
+                "claimRef": claim.object_ref(&()),
+                "capacity": spec.resources.and_then(|resources| resources.requests),
+                "accessModes": spec.access_modes,
+                "volumeMode": spec.volume_mode,
+                "storageClassName": class.name_any(),
+                "persistentVolumeReclaimPolicy": class.reclaim_policy,
+                "csi": { "driver": PROVISIONER, "volumeHandle": name },
+                "nodeAffinity": { "required": { "nodeSelectorTerms": [{
+                    "matchExpressions": [{ "key": key, "operator": "In", "values": [place] }],
+                }] } },
+            },
+        }))?;
+        match Api::all(self.client.clone()).create(&PostParams::default(), &volume).await {
+            Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+            result => Ok(result.map(drop)?),
+        }
+    }
+
+    async fn delete_released_volumes(&self) {
+        let api = Api::<PersistentVolume>::all(self.client.clone());
+        for volume in self.volumes.state_filter(is_due_for_deletion) {
+            let name = volume.name_any();
+            self.runtime.destroy_volume(&VolumeId::Persistent(name.clone()));
+            if let Err(error) = api.delete_opt(&name, &DeleteParams::default()).await {
+                self.journal.note(name, error);
+            }
+        }
+    }
+}
+
+fn is_due_for_deletion(volume: &PersistentVolume) -> bool {
+    let phase = volume.status.as_ref().and_then(|status| status.phase.as_deref());
+    let policy = volume.spec.as_ref().and_then(|it| it.persistent_volume_reclaim_policy.as_deref());
+    phase == Some("Released")
+        && policy == Some("Delete")
+        && volume.metadata.deletion_timestamp.is_none()
+        && volume.annotations().get(PROVISIONED_BY).is_some_and(|name| name == PROVISIONER)
+}

@@ -1,0 +1,7 @@
+//! The local cluster, used as a scenario would use it.
+
+mod access;
+mod cleanup;
+mod pods;
+mod scheduling;
+mod workloads;
