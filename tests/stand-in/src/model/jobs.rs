@@ -116,7 +116,7 @@ pub struct Job {
     pub status: JobStatus,
     /// Its code, which says less than its status.
     pub code: ErrorCode,
-    /// When it first ran.
+    /// When it last began to run.
     pub started: Option<Duration>,
     /// When it last ended or was stopped.
     pub stopped: Option<Duration>,
@@ -190,6 +190,7 @@ impl Model {
             model.scheduler.stop(id);
             if let Some(job) = model.catalogue.jobs.get_mut(&id) {
                 job.status = JobStatus::Stopped;
+                job.started.get_or_insert(model.now);
                 job.stopped = Some(model.now);
             }
             Ok(())

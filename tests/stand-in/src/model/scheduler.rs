@@ -186,7 +186,7 @@ impl Model {
         let leader = self.meta_leader()?.clone();
         let job = self.catalogue.jobs.get_mut(&id)?;
         job.status = JobStatus::Running;
-        job.started.get_or_insert(self.now);
+        job.started = Some(self.now);
         if !job.kind.moves_data() {
             return Some(Phase::Working { until: self.now + self.timing.leader_balance });
         } else if recovering {
@@ -221,7 +221,7 @@ impl Model {
         for task in tasks.iter_mut().filter(|task| task.result != TaskResult::Succeeded) {
             let reachable = self.is_online(&task.movement.target);
             task.result = if reachable { TaskResult::InProgress } else { TaskResult::Invalid };
-            task.stopped = None;
+            task.stopped = (!reachable).then_some(self.now);
         }
         self.run_tasks(id, tasks)
     }

@@ -1,0 +1,44 @@
+//! Daemons from their flags.
+
+use std::time::Duration;
+
+use nebula_stand_in::*;
+
+const BASICS: &str = "local_ip=a meta_server_addrs=m:9559 data_path=data/storage log_dir=logs";
+
+/// Later flags win. A volume is mounted at `data`.
+fn daemon(role: Role, extra: &str) -> Result<(Daemon, u16), StartError> {
+    let pairs = BASICS.split(' ').chain(extra.split(' ')).filter_map(|flag| flag.split_once('='));
+    let flags = pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    Daemon::from_flags(role, &flags, |path| {
+        path.starts_with("/usr/local/nebula/data/").then(|| VolumeId::new("data"))
+    })
+}
+
+#[test]
+fn defaults_are_the_compiled_in_ones() {
+    let (storaged, http_port) = daemon(Role::Storage, "unknown=ignored").unwrap();
+    assert_eq!((storaged.addr.port, http_port), (44500, 11000));
+    assert_eq!(storaged.heartbeat, Duration::from_secs(10));
+    assert_eq!(
+        (storaged.volume, storaged.cluster_id_on_volume),
+        (Some(VolumeId::new("data")), false)
+    );
+}
+
+#[test]
+fn the_cluster_id_can_be_kept_on_the_volume() {
+    let (storaged, _) = daemon(Role::Storage, "cluster_id_path=data/storage/cluster.id").unwrap();
+    assert!(storaged.cluster_id_on_volume);
+}
+
+#[test]
+fn bad_flags_stop_the_start() {
+    let error = |role, extra| daemon(role, extra).unwrap_err();
+    assert_eq!(error(Role::Meta, "port=9559"), StartError::NotAMember(Addr::new("a", 9559)));
+    assert_eq!(error(Role::Meta, "log_dir="), StartError::MissingFlag("log_dir"));
+    assert_eq!(
+        error(Role::Graph, "v=loud"),
+        StartError::BadFlag { flag: "v", value: "loud".into() }
+    );
+}
