@@ -161,7 +161,7 @@ impl LocalCluster {
     /// Cuts a node's power, and returns when none of its pods is Ready.
     ///
     /// As in a real cluster, their containers are still reported as running, and a pod that is
-    /// deleted stays Terminating until the node returns.
+    /// deleted stays Terminating until the node returns. Unlike there, none is ever evicted.
     pub async fn fail_node(&self, name: &str) -> Result<()> {
         self.nodes.set_reachable(name, false).await?;
         self.set_faults(|faults| faults.down_nodes.insert(name.into()));

@@ -7,7 +7,7 @@ use std::process::Command;
 use super::credentials::Credentials;
 
 /// The node lifecycle controller is left out: simulated nodes send no heartbeats.
-const CONTROLLERS: [&str; 13] = [
+const CONTROLLERS: [&str; 12] = [
     "deployment-controller",
     "disruption-controller",
     "garbage-collector-controller",
@@ -20,7 +20,6 @@ const CONTROLLERS: [&str; 13] = [
     "resourcequota-controller",
     "serviceaccount-controller",
     "statefulset-controller",
-    "taint-eviction-controller",
 ];
 
 pub(super) fn etcd(program: &Path, data: &Path, clients: SocketAddr, peers: SocketAddr) -> Command {

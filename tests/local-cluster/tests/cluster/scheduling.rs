@@ -3,10 +3,11 @@
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::Api;
-use kube::api::{DeleteParams, ListParams};
-use nebula_local_cluster::{LocalCluster, NodeSpec, wait_for};
+use kube::api::{DeleteParams, ListParams, PostParams};
+use nebula_local_cluster::{LocalCluster, NodeSpec, ZONAL_STORAGE_CLASS, wait_for};
+use serde_json::{from_value, json};
 
-use crate::workloads::{self, NAMESPACE, PATIENCE, pods, state};
+use crate::workloads::{self, NAMESPACE, PATIENCE, pod_in_state, pods, state};
 
 #[tokio::test]
 async fn pods_beyond_the_nodes_capacity_stay_pending() -> Result<()> {
@@ -33,6 +34,33 @@ async fn pods_beyond_the_nodes_capacity_stay_pending() -> Result<()> {
     let claims = Api::<PersistentVolumeClaim>::namespaced(cluster.client(), NAMESPACE);
     claims.delete_collection(&DeleteParams::default(), &ListParams::default()).await?;
     expect(&cluster, Census { running: 0, unschedulable: 0, others: 0, volumes: 0 }).await
+}
+
+#[tokio::test]
+async fn a_zonal_volume_follows_its_pod_within_the_zone_only() -> Result<()> {
+    let cluster = workloads::start().await?;
+    cluster.add_node(NodeSpec::new("a1").zone("a")).await?;
+    workloads::create_config(&cluster).await?;
+    let claim: PersistentVolumeClaim = from_value(json!({
+        "metadata": { "name": "data-storaged-0" },
+        "spec": {
+            "storageClassName": ZONAL_STORAGE_CLASS,
+            "accessModes": ["ReadWriteOnce"],
+            "resources": { "requests": { "storage": "1Gi" } },
+        },
+    }))?;
+    Api::namespaced(cluster.client(), NAMESPACE).create(&PostParams::default(), &claim).await?;
+    workloads::create_set(&cluster, "storaged", 1).await?;
+    pod_in_state(&cluster, "storaged-0", "Running").await?;
+
+    cluster.add_node(NodeSpec::new("b1").zone("b")).await?;
+    cluster.remove_node("a1").await?;
+    pod_in_state(&cluster, "storaged-0", "Unschedulable").await?;
+    cluster.add_node(NodeSpec::new("a2").zone("a")).await?;
+
+    let pod = pod_in_state(&cluster, "storaged-0", "Running").await?;
+    assert_eq!(pod.spec.and_then(|spec| spec.node_name).as_deref(), Some("a2"));
+    Ok(())
 }
 
 #[derive(Debug, PartialEq)]
