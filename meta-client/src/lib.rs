@@ -1,1 +1,35 @@
-//! The MetaAdmin gRPC service and its gateway to metad.
+//! The `MetaAdmin` gRPC service, its client, and the gateway that serves it from stock daemons.
+//!
+//! ```text
+//! Client --gRPC--> Gateway --framed binary Thrift, HTTP--> metad, storaged, graphd
+//! ```
+
+mod client;
+mod failure;
+mod gateway;
+mod thrift;
+
+pub use client::Client;
+#[cfg(fuzzing)]
+pub use gateway::decode_every_way;
+pub use gateway::{Gateway, Routes};
+pub use proto::{Failure, FailureKind, Host};
+
+/// The messages and service of `proto/meta_admin.proto`.
+#[allow(missing_docs, reason = "generated")]
+pub mod proto {
+    tonic::include_proto!("nebula.operator.v1");
+}
+
+impl Host {
+    /// The daemon with that DNS name and main Thrift port.
+    pub fn new(name: impl Into<String>, port: u16) -> Self {
+        Self { name: name.into(), port: port.into() }
+    }
+}
+
+impl std::fmt::Display for Host {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.name, self.port)
+    }
+}

@@ -1,0 +1,131 @@
+//! The Thrift calls that the gateway makes.
+
+use crate::{Failure, Host, proto::PartitionRef, thrift::Struct};
+
+pub(super) const JOB_WITHIN_ZONES: i32 = 6;
+pub(super) const JOB_LEADERS: i32 = 9;
+pub(super) const JOB_ACROSS_ZONES: i32 = 10;
+
+/// One call.
+pub(super) struct Request {
+    pub(super) method: &'static str,
+    pub(super) body: Struct,
+    pub(super) writes: bool,
+}
+
+fn read(method: &'static str, body: Struct) -> Request {
+    Request { method, body, writes: false }
+}
+
+fn write(method: &'static str, body: Struct) -> Request {
+    Request { method, body, writes: true }
+}
+
+fn fields() -> Struct {
+    Struct::default()
+}
+
+/// metad aborts on a job parameter whose port is not a number, so no name may shift the colon.
+fn checked(host: &Host) -> Result<u16, Failure> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    u16::try_from(host.port)
+        .ok()
+        .filter(|port| *port != 0 && !host.name.is_empty() && host.name.chars().all(plain))
+        .ok_or_else(|| {
+            Failure::bad_request(format_args!("`{host}` is not a host; give a DNS name and a port"))
+        })
+}
+
+fn address(host: &Host) -> Result<Struct, Failure> {
+    Ok(fields().text(1, &host.name).i32(2, checked(host)?.into()))
+}
+
+pub(super) fn list_storage_hosts() -> Request {
+    read("listHosts", fields().i32(1, 0))
+}
+
+pub(super) fn list_metads() -> Request {
+    read("listHosts", fields().i32(1, 2))
+}
+
+pub(super) fn list_zones() -> Request {
+    read("listZones", fields())
+}
+
+pub(super) fn list_spaces() -> Request {
+    read("listSpaces", fields())
+}
+
+pub(super) fn get_space(name: &str) -> Request {
+    read("getSpace", fields().text(1, name))
+}
+
+pub(super) fn get_placement(space: i32) -> Request {
+    read("getPartsAlloc", fields().i32(1, space))
+}
+
+// Hosts go one to a call: metad refuses a whole batch over any one of them.
+pub(super) fn add_host(host: &Host) -> Result<Request, Failure> {
+    Ok(write("addHosts", fields().list_of_one(1, &address(host)?)))
+}
+
+pub(super) fn add_host_into_zone(host: &Host, zone: &str, new: bool) -> Result<Request, Failure> {
+    Ok(write(
+        "addHostsIntoZone",
+        fields().list_of_one(1, &address(host)?).text(2, zone).bool(3, new),
+    ))
+}
+
+pub(super) fn drop_host(host: &Host) -> Result<Request, Failure> {
+    Ok(write("dropHosts", fields().list_of_one(1, &address(host)?)))
+}
+
+pub(super) fn add_zone_to_space(space: &str, zone: &str) -> Request {
+    write("alterSpace", fields().text(1, space).i32(2, 1).texts(3, &[zone.to_owned()]))
+}
+
+fn job(space: i32, operation: i32, kind: i32, parameters: &[String]) -> Struct {
+    fields().i32(1, space).i32(2, operation).i32(3, kind).texts(4, parameters)
+}
+
+pub(super) fn add_job(space: i32, kind: i32, removes: &[Host]) -> Result<Request, Failure> {
+    let mut parameters = Vec::new();
+    for host in removes {
+        let parameter = format!("\"{}\":{}", host.name, checked(host)?);
+        // A host named twice corrupts the planner's host list.
+        if !parameters.contains(&parameter) {
+            parameters.push(parameter);
+        }
+    }
+    Ok(write("runAdminJob", job(space, 1, kind, &parameters)))
+}
+
+pub(super) fn list_jobs(space: i32) -> Request {
+    read("runAdminJob", job(space, 2, 0, &[]))
+}
+
+pub(super) fn show_job(space: i32, id: i32) -> Request {
+    read("runAdminJob", job(space, 3, 0, &[id.to_string()]))
+}
+
+pub(super) fn stop_job(space: i32, id: i32) -> Request {
+    write("runAdminJob", job(space, 4, 0, &[id.to_string()]))
+}
+
+pub(super) fn recover_job(space: i32, id: i32) -> Request {
+    write("runAdminJob", job(space, 5, 0, &[id.to_string()]))
+}
+
+pub(super) fn get_state(partition: PartitionRef) -> Request {
+    read("getState", fields().i32(1, partition.space).i32(2, partition.partition))
+}
+
+pub(super) fn get_led_partitions() -> Request {
+    read("getLeaderParts", fields())
+}
+
+pub(super) fn transfer_leader(partition: PartitionRef, to: &Host) -> Result<Request, Failure> {
+    let body =
+        fields().i32(1, partition.space).i32(2, partition.partition).nested(3, &address(to)?);
+    Ok(write("transLeader", body))
+}
