@@ -59,6 +59,8 @@ pub struct SpaceDebt {
 pub struct Attempt {
     /// The job's id is higher than this.
     pub after_job: i32,
+    /// Whether it empties leaving hosts, rather than spreading data.
+    pub drains: bool,
     /// Whether it moves data between zones, or only within them.
     pub across_zones: bool,
     /// Ordinals of the hosts that it names.
@@ -88,7 +90,4 @@ pub struct LeaderDebt {
     pub data_moved: bool,
     /// Balances run so far.
     pub rounds: i32,
-    /// When the latest was asked for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub at: Option<Time>,
 }

@@ -1,1 +1,26 @@
 //! A Kubernetes operator for NebulaGraph.
+//!
+//! ```text
+//! observe  ->  plan  ->  execute  ->  report
+//!  facts       pure      API and      status, events,
+//!              function  meta calls   metrics
+//! ```
+//!
+//! The library exists for this workspace's programs and tests. It is not an API.
+
+#![allow(missing_docs, reason = "nothing here is public beyond the workspace")]
+
+#[doc(hidden)]
+pub mod desired;
+#[doc(hidden)]
+pub mod facts;
+#[doc(hidden)]
+pub mod names;
+#[doc(hidden)]
+pub mod pass;
+#[doc(hidden)]
+pub mod plan;
+#[doc(hidden)]
+pub mod render;
+#[doc(hidden)]
+pub mod report;

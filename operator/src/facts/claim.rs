@@ -1,0 +1,86 @@
+//! What matters of a volume claim.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{PersistentVolumeClaim, PersistentVolumeClaimSpec},
+    apimachinery::pkg::api::resource::Quantity,
+};
+use nebula_crds::parse_quantity;
+
+use super::{Identity, annotation_of, applied_labels, created};
+use crate::names::annotation;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Claim {
+    pub identity: Identity,
+    pub created: Timestamp,
+    pub terminating: bool,
+    pub membership: Option<Membership>,
+    /// The volume that it is bound to.
+    pub volume: Option<String>,
+    pub class: Option<String>,
+    pub requested: u64,
+    pub capacity: u64,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// How far the host on a claim has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Membership {
+    /// A daemon has run on it.
+    Started,
+    /// Its host is registered. If metad disagrees, metad has lost its catalogue.
+    Joined,
+    /// Its host held nothing, and was about to be dropped.
+    Left,
+}
+
+impl Membership {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Started => "started",
+            Self::Joined => "joined",
+            Self::Left => "left",
+        }
+    }
+
+    /// A value that we do not know must not make a claim deletable.
+    fn named(name: &str) -> Self {
+        [Self::Started, Self::Left]
+            .into_iter()
+            .find(|known| known.name() == name)
+            .unwrap_or(Self::Joined)
+    }
+}
+
+impl Claim {
+    pub fn of(claim: &PersistentVolumeClaim) -> Self {
+        let (meta, spec) = (&claim.metadata, claim.spec.as_ref());
+        let bound =
+            claim.status.as_ref().filter(|status| status.phase.as_deref() != Some("Pending"));
+        Self {
+            identity: Identity::of(meta),
+            created: created(meta),
+            terminating: meta.deletion_timestamp.is_some(),
+            membership: annotation_of(meta, annotation::MEMBERSHIP)
+                .as_deref()
+                .map(Membership::named),
+            volume: bound.and(spec).and_then(|spec| spec.volume_name.clone()),
+            class: spec.and_then(|spec| spec.storage_class_name.clone()),
+            requested: requested(spec),
+            capacity: storage(bound.and_then(|status| status.capacity.as_ref())),
+            labels: applied_labels(meta),
+        }
+    }
+}
+
+pub(super) fn requested(spec: Option<&PersistentVolumeClaimSpec>) -> u64 {
+    storage(spec.and_then(|spec| spec.resources.as_ref()?.requests.as_ref()))
+}
+
+fn storage(amounts: Option<&BTreeMap<String, Quantity>>) -> u64 {
+    let thousandths = amounts.and_then(|amounts| parse_quantity(&amounts.get("storage")?.0));
+    thousandths.and_then(|amount| amount.div_ceil(1000).try_into().ok()).unwrap_or(0)
+}

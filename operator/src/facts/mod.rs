@@ -1,0 +1,173 @@
+//! What a pass knows. Each object is folded into the few facts that the planner reads.
+//!
+//! What could not be read is `None` or `Err`, never empty.
+
+mod catalogue;
+mod claim;
+mod node;
+mod object;
+mod pod;
+mod workload;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+pub use catalogue::{Catalogue, Raft, ReplicaStates, Space, StorageHost};
+pub use claim::{Claim, Membership};
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::NodeSelector,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+};
+use nebula_crds::{Component, NebulaClusterStatus};
+pub use node::{Node, Nodes};
+pub use object::{Budget, FlagFiles, Kind, Object, ObjectKey, ZoneMap};
+pub use pod::{Pod, PodState, Revision};
+pub use workload::Workload;
+
+use crate::desired::PerComponent;
+
+/// One cluster's objects in Kubernetes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Objects {
+    pub components: PerComponent<ComponentObjects>,
+    /// Services, budgets and add-ons.
+    pub others: BTreeMap<ObjectKey, Object>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ComponentObjects {
+    pub workload: Option<Workload>,
+    pub pods: BTreeMap<u32, Pod>,
+    /// By ordinal, then by template.
+    pub claims: BTreeMap<u32, BTreeMap<String, Claim>>,
+    pub flag_files: Option<FlagFiles>,
+    pub zone_map: Option<ZoneMap>,
+}
+
+impl ComponentObjects {
+    pub fn claims_of(&self, ordinal: u32) -> impl Iterator<Item = (&String, &Claim)> {
+        self.claims.get(&ordinal).into_iter().flatten()
+    }
+
+    /// The claim that carries a pod's membership: its first data claim, else any.
+    pub fn main_claim(&self, ordinal: u32) -> Option<(&String, &Claim)> {
+        let data = self.claims_of(ordinal).find(|(template, _)| template.ends_with("-data"));
+        data.or_else(|| self.claims_of(ordinal).next())
+    }
+}
+
+/// A read that is made only when a plan asks for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Need {
+    /// The spec, workloads, pods and claims from the API server, not from caches.
+    Live,
+    /// The nodes from the API server.
+    LiveNodes,
+    Volumes,
+    StorageClasses,
+    CreateFailures,
+    Sizes,
+    Raft,
+    /// What one storaged leads. It is read last.
+    Led(u32),
+    Flags,
+}
+
+pub type Needs = BTreeSet<Need>;
+
+/// When each condition that the planner times was first seen, by the condition's digest.
+pub type Timers = BTreeMap<u64, Timestamp>;
+
+/// Everything that a plan is made from, besides the spec.
+#[derive(Clone, Debug)]
+pub struct Observed {
+    pub now: Timestamp,
+    /// As last written. Only its ledger and versions steer the plan.
+    pub status: NebulaClusterStatus,
+    pub lifecycle: Lifecycle,
+    pub objects: Arc<Objects>,
+    /// `None` if the operator may not read nodes.
+    pub nodes: Option<Arc<Nodes>>,
+    /// The disruption budgets in the namespace that are not the operator's.
+    pub foreign_budgets: Vec<Budget>,
+    /// The error says why metad could not be read.
+    pub meta: Result<Catalogue, String>,
+    pub timers: Timers,
+    /// Which of the reads below were tried.
+    pub read: Needs,
+    pub extra: Extra,
+}
+
+/// The answers to `Need`s. What is missing could not be read.
+#[derive(Clone, Debug, Default)]
+pub struct Extra {
+    /// Where each bound volume of a pod can be used, by volume name. `None` is anywhere.
+    pub volumes: BTreeMap<String, Option<NodeSelector>>,
+    /// Whether each StorageClass can expand.
+    pub storage_classes: Option<BTreeMap<String, bool>>,
+    /// Why a StatefulSet's controller last failed to create a pod.
+    pub create_failures: PerComponent<Option<String>>,
+    /// Bytes on disk, by space id and storaged ordinal.
+    pub sizes: BTreeMap<(i32, u32), u64>,
+    pub raft: Raft,
+    /// The space and id of each partition that a storaged leads, by ordinal.
+    pub led: BTreeMap<u32, BTreeSet<(i32, i32)>>,
+    /// The run-time flags of each ready pod.
+    pub flags: BTreeMap<(Component, u32), BTreeMap<String, String>>,
+}
+
+/// Where the NebulaCluster object stands between creation and removal.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Lifecycle {
+    pub generation: i64,
+    pub has_finalizer: bool,
+    pub deleting: bool,
+    /// Whether the user asked that its objects outlive it.
+    pub orphaning: bool,
+}
+
+/// The exact object that a plan was made from, for use as a precondition.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Identity {
+    pub uid: String,
+    pub resource_version: String,
+}
+
+impl Identity {
+    pub fn of(meta: &ObjectMeta) -> Self {
+        Self {
+            uid: meta.uid.clone().unwrap_or_default(),
+            resource_version: meta.resource_version.clone().unwrap_or_default(),
+        }
+    }
+}
+
+/// A time, as precisely as the API server stores it.
+pub fn stored_time(time: Timestamp) -> Time {
+    Time(Timestamp::from_second(time.as_second()).unwrap_or(time))
+}
+
+fn annotation_of(meta: &ObjectMeta, key: &str) -> Option<String> {
+    meta.annotations.as_ref()?.get(key).filter(|value| !value.is_empty()).cloned()
+}
+
+fn list_in_annotation(meta: &ObjectMeta, key: &str) -> BTreeSet<String> {
+    annotation_of(meta, key).iter().flat_map(|list| list.split(',')).map(str::to_owned).collect()
+}
+
+fn created(meta: &ObjectMeta) -> Timestamp {
+    meta.creation_timestamp.as_ref().map(|time| time.0).unwrap_or_default()
+}
+
+fn applied_labels(meta: &ObjectMeta) -> BTreeMap<String, String> {
+    let json = annotation_of(meta, crate::names::annotation::LABELS);
+    json.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default()
+}
+
+fn owner(meta: &ObjectMeta) -> Option<String> {
+    let mut owners = meta.owner_references.iter().flatten();
+    owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.uid.clone())
+}

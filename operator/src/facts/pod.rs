@@ -1,0 +1,199 @@
+//! What matters of a database pod.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use jiff::Timestamp;
+use k8s_openapi::{
+    api::core::v1::{self as core, Container, ContainerStatus, PodSpec},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use nebula_crds::Component;
+
+use super::{Identity, annotation_of, applied_labels, created};
+use crate::names::{ZONE_GATE, annotation, label};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pod {
+    pub identity: Identity,
+    pub created: Timestamp,
+    pub terminating: bool,
+    pub state: PodState,
+    pub ready: bool,
+    /// Whether the daemon has ever run in this pod.
+    pub has_run: bool,
+    pub node: Option<String>,
+    pub ip: Option<IpAddr>,
+    pub http_port: Option<u16>,
+    /// The one zone that it was let into.
+    pub zone: Option<String>,
+    pub revision: Revision,
+    /// The StatefulSet revision of a pod that the official operator made.
+    pub official_revision: Option<String>,
+    /// The start time, in seconds, of the container that was seen caught up.
+    pub caught_up: Option<i64>,
+    pub labels: BTreeMap<String, String>,
+    pub restart_requested: bool,
+    pub rebuild_requested: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum PodState {
+    /// It waits for the operator to give it a zone.
+    Gated,
+    /// The scheduler found no node, for this reason.
+    Unschedulable(String),
+    /// It is being scheduled or set up.
+    #[default]
+    Starting,
+    ImageUnavailable(String),
+    Crashing(String),
+    Running {
+        since: Timestamp,
+    },
+}
+
+/// What a pod, or a template, was made from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Revision {
+    /// Empty if the official operator made it and it is not adopted yet.
+    pub restart_hash: String,
+    pub placement_hash: String,
+    pub version: String,
+    pub cluster_restart: Option<String>,
+    pub workload_restart: Option<String>,
+}
+
+impl Revision {
+    pub(super) fn of(meta: &ObjectMeta, daemon: Option<&Container>) -> Self {
+        let image = daemon.and_then(|daemon| daemon.image.as_deref()).unwrap_or_default();
+        let tagged = image.split('@').next().and_then(|image| image.rsplit('/').next());
+        Self {
+            restart_hash: annotation_of(meta, annotation::RESTART_HASH).unwrap_or_default(),
+            placement_hash: annotation_of(meta, annotation::PLACEMENT_HASH).unwrap_or_default(),
+            version: tagged
+                .and_then(|image| image.split_once(':'))
+                .unwrap_or_default()
+                .1
+                .to_owned(),
+            cluster_restart: annotation_of(meta, annotation::CLUSTER_RESTART),
+            workload_restart: annotation_of(meta, annotation::RESTART_TIMESTAMP),
+        }
+    }
+}
+
+impl Pod {
+    pub fn of(pod: &core::Pod, component: Component) -> Self {
+        let (meta, spec, status) = (&pod.metadata, pod.spec.as_ref(), pod.status.as_ref());
+        let daemon = daemon(spec, component);
+        let label = |key| meta.labels.as_ref()?.get(key);
+        let requested = |key| annotation_of(meta, key).as_deref() == Some("true");
+        let container = daemon_status(pod, component);
+        Self {
+            identity: Identity::of(meta),
+            created: created(meta),
+            terminating: meta.deletion_timestamp.is_some(),
+            state: state(pod, container),
+            ready: condition(pod, "Ready").is_some_and(|ready| ready.status == "True"),
+            has_run: container.is_some_and(|container| {
+                let mut states = container.state.iter().chain(&container.last_state);
+                states.any(|state| state.running.is_some() || state.terminated.is_some())
+            }),
+            node: spec.and_then(|spec| spec.node_name.clone()),
+            ip: status.and_then(|status| status.pod_ip.as_ref()?.parse().ok()),
+            http_port: port(daemon, "http"),
+            zone: annotation_of(meta, annotation::ZONE),
+            revision: Revision::of(meta, daemon),
+            official_revision: annotation_of(meta, annotation::OFFICIAL_CONFIG_HASH)
+                .map(|_| label("controller-revision-hash").cloned().unwrap_or_default()),
+            caught_up: label(label::CAUGHT_UP).map(|since| since.parse().unwrap_or_default()),
+            labels: applied_labels(meta),
+            restart_requested: requested(annotation::RESTART),
+            rebuild_requested: requested(annotation::REBUILD),
+        }
+    }
+
+    /// When the daemon started, if it runs and is not being stopped.
+    pub fn running_since(&self) -> Option<Timestamp> {
+        match self.state {
+            PodState::Running { since } if !self.terminating => Some(since),
+            _ => None,
+        }
+    }
+
+    /// Whether it serves, and is not being stopped.
+    pub fn is_up(&self) -> bool {
+        self.ready && self.running_since().is_some()
+    }
+}
+
+pub(super) fn daemon(spec: Option<&PodSpec>, component: Component) -> Option<&Container> {
+    spec?.containers.iter().find(|container| container.name == component.name())
+}
+
+pub(super) fn port(container: Option<&Container>, name: &str) -> Option<u16> {
+    let port = container?.ports.as_ref()?.iter().find(|port| port.name.as_deref() == Some(name))?;
+    port.container_port.try_into().ok()
+}
+
+pub(super) fn is_gated(spec: Option<&PodSpec>) -> bool {
+    spec.and_then(|spec| spec.scheduling_gates.as_ref())
+        .is_some_and(|gates| gates.iter().any(|gate| gate.name == ZONE_GATE))
+}
+
+fn daemon_status(pod: &core::Pod, component: Component) -> Option<&ContainerStatus> {
+    let containers = pod.status.as_ref()?.container_statuses.as_ref()?;
+    containers.iter().find(|container| container.name == component.name())
+}
+
+fn condition<'a>(pod: &'a core::Pod, kind: &str) -> Option<&'a core::PodCondition> {
+    pod.status.as_ref()?.conditions.as_ref()?.iter().find(|condition| condition.type_ == kind)
+}
+
+fn state(pod: &core::Pod, daemon: Option<&ContainerStatus>) -> PodState {
+    if is_gated(pod.spec.as_ref()) {
+        return PodState::Gated;
+    }
+    if pod.spec.as_ref().is_none_or(|spec| spec.node_name.is_none()) {
+        let refusal =
+            condition(pod, "PodScheduled").filter(|c| c.reason.as_deref() == Some("Unschedulable"));
+        return refusal.map_or(PodState::Starting, |refusal| {
+            let message = refusal.message.as_deref().unwrap_or_default();
+            let cause = message.split(" preemption:").next().unwrap_or_default();
+            PodState::Unschedulable(cause.trim_end_matches([',', '.', ' ']).to_owned())
+        });
+    }
+    if let Some(running) = daemon.and_then(|daemon| daemon.state.as_ref()?.running.as_ref()) {
+        let since = running.started_at.as_ref().map_or(created(&pod.metadata), |time| time.0);
+        return PodState::Running { since };
+    }
+    let init = pod.status.iter().flat_map(|status| status.init_container_statuses.iter().flatten());
+    let exited = daemon
+        .filter(|daemon| daemon.state.as_ref().is_some_and(|state| state.terminated.is_some()));
+    exited.map(crash).or_else(|| init.chain(daemon).find_map(trouble)).unwrap_or_default()
+}
+
+fn trouble(container: &ContainerStatus) -> Option<PodState> {
+    let waiting = container.state.as_ref()?.waiting.as_ref()?;
+    match waiting.reason.as_deref()? {
+        "ContainerCreating" | "PodInitializing" => None,
+        "CrashLoopBackOff" => Some(crash(container)),
+        reason if reason.contains("Image") => {
+            Some(PodState::ImageUnavailable(container.image.clone()))
+        }
+        reason => Some(PodState::Crashing(format!(
+            "{reason}: {}",
+            waiting.message.as_deref().unwrap_or_default()
+        ))),
+    }
+}
+
+fn crash(container: &ContainerStatus) -> PodState {
+    let mut states = container.state.iter().chain(&container.last_state);
+    PodState::Crashing(match states.find_map(|state| state.terminated.as_ref()) {
+        Some(end) if end.reason.as_deref() == Some("OOMKilled") => {
+            format!("{} ran out of memory", container.name)
+        }
+        Some(end) => format!("{} exited with status {}", container.name, end.exit_code),
+        None => format!("{} exits", container.name),
+    })
+}

@@ -1,0 +1,94 @@
+//! What matters of a StatefulSet.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Container};
+use nebula_crds::Component;
+use serde_json::Value;
+
+use super::{
+    Revision, annotation_of, claim, owner,
+    pod::{daemon, is_gated, port},
+};
+use crate::{names::annotation, render::ClaimTemplate};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Workload {
+    pub uid: String,
+    pub owner: Option<String>,
+    pub generation: i64,
+    pub observed_generation: i64,
+    pub terminating: bool,
+    pub replicas: u32,
+    pub revision: Revision,
+    /// Empty while the template is the official operator's.
+    pub template_hash: String,
+    /// The restart hash of the saved last good template.
+    pub last_good: Option<String>,
+    pub gated: bool,
+    pub selector: BTreeMap<String, String>,
+    pub claims: Vec<ClaimTemplate>,
+    pub thrift_port: Option<u16>,
+    pub meta_addresses: Option<String>,
+    pub data_path: Option<String>,
+    pub restart_timestamp: Option<String>,
+    pub restart_ordinal: Option<String>,
+    /// The revision that the official operator was rolling to. Read only for adoption.
+    pub official_revision: Option<String>,
+}
+
+impl Workload {
+    pub fn of(set: &StatefulSet, component: Component) -> Self {
+        let meta = &set.metadata;
+        let Some(spec) = &set.spec else { return Self::default() };
+        let template = spec.template.metadata.clone().unwrap_or_default();
+        let daemon = daemon(spec.template.spec.as_ref(), component);
+        let status = set.status.as_ref();
+        let saved = annotation_of(meta, annotation::GOOD_TEMPLATE);
+        let saved = saved.and_then(|json| serde_json::from_str::<Value>(&json).ok());
+        let claims = spec.volume_claim_templates.iter().flatten().map(|template| ClaimTemplate {
+            name: template.metadata.name.clone().unwrap_or_default(),
+            bytes: claim::requested(template.spec.as_ref()),
+            class: template.spec.as_ref().and_then(|spec| spec.storage_class_name.clone()),
+        });
+        Self {
+            uid: meta.uid.clone().unwrap_or_default(),
+            owner: owner(meta),
+            generation: meta.generation.unwrap_or(0),
+            observed_generation: status.and_then(|status| status.observed_generation).unwrap_or(0),
+            terminating: meta.deletion_timestamp.is_some(),
+            replicas: spec.replicas.and_then(|count| count.try_into().ok()).unwrap_or(0),
+            revision: Revision::of(&template, daemon),
+            template_hash: annotation_of(&template, annotation::APPLIED).unwrap_or_default(),
+            last_good: saved.and_then(|saved| {
+                saved["metadata"]["annotations"][annotation::RESTART_HASH]
+                    .as_str()
+                    .map(str::to_owned)
+            }),
+            gated: is_gated(spec.template.spec.as_ref()),
+            selector: spec.selector.match_labels.clone().unwrap_or_default(),
+            claims: claims.collect(),
+            thrift_port: port(daemon, "thrift"),
+            meta_addresses: flag(daemon, "--meta_server_addrs="),
+            data_path: flag(daemon, "--data_path="),
+            restart_timestamp: annotation_of(meta, annotation::RESTART_TIMESTAMP),
+            restart_ordinal: annotation_of(meta, annotation::RESTART_ORDINAL),
+            official_revision: annotation_of(&template, annotation::OFFICIAL_CONFIG_HASH).map(
+                |_| status.and_then(|status| status.update_revision.clone()).unwrap_or_default(),
+            ),
+        }
+    }
+
+    /// Whether its controller has seen the latest change, and so makes pods from it.
+    pub fn is_observed(&self) -> bool {
+        self.observed_generation >= self.generation
+    }
+}
+
+/// The official operator puts all flags in one shell string; ours are one to an argument.
+fn flag(daemon: Option<&Container>, prefix: &str) -> Option<String> {
+    let daemon = daemon?;
+    let arguments = daemon.command.iter().chain(&daemon.args).flatten();
+    let mut words = arguments.flat_map(|argument| argument.split_whitespace());
+    words.find_map(|word| word.strip_prefix(prefix)).map(str::to_owned)
+}

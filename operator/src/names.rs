@@ -1,0 +1,156 @@
+//! Names, labels and annotations. They are stored in clusters, so none may change.
+
+use std::collections::BTreeMap;
+
+use nebula_crds::{Component, NebulaClusterSpec};
+
+pub const FINALIZER: &str = "apps.nebula-graph.io/cluster-cleanup";
+pub const ZONE_GATE: &str = "nebula-graph.io/zone";
+/// Selects what the operator made, for any cluster.
+pub const MANAGED: &str =
+    "app.kubernetes.io/name=nebula-graph,app.kubernetes.io/managed-by=nebula-operator";
+
+pub mod label {
+    pub const CLUSTER: &str = "app.kubernetes.io/cluster";
+    pub const COMPONENT: &str = "app.kubernetes.io/component";
+    pub const ZONE: &str = "topology.kubernetes.io/zone";
+    pub const HOSTNAME: &str = "kubernetes.io/hostname";
+    /// On a pod: the start time of the container that was seen caught up.
+    pub const CAUGHT_UP: &str = "nebula-graph.io/caught-up";
+}
+
+pub mod annotation {
+    /// On an object or a pod template: the digest of what was rendered.
+    pub const APPLIED: &str = "nebula-graph.io/applied-hash";
+    /// On an object: the keys of the user's annotations, so that removed ones can go.
+    pub const ANNOTATION_KEYS: &str = "nebula-graph.io/annotations";
+    /// On a pod or a claim: the user's labels as last applied.
+    pub const LABELS: &str = "nebula-graph.io/labels";
+    /// On a pod: the digest of the settings that need a restart.
+    pub const RESTART_HASH: &str = "nebula-graph.io/restart-hash";
+    /// On a pod: the digest of the settings that say where it may run.
+    pub const PLACEMENT_HASH: &str = "nebula-graph.io/placement-hash";
+    /// On a pod: the one zone that it was let into.
+    pub const ZONE: &str = "nebula-graph.io/zone";
+    /// On a claim: `started`, `joined` or `left`.
+    pub const MEMBERSHIP: &str = "nebula-graph.io/membership";
+    /// On a StatefulSet: the template that pods return to while a new one is on trial.
+    pub const GOOD_TEMPLATE: &str = "nebula-graph.io/last-good-template";
+    /// On a ConfigMap: every run-time flag that the user has set, now or earlier.
+    pub const RUNTIME_FLAGS: &str = "nebula-graph.io/runtime-flags";
+    /// On an adopted Service: the digest of settings that had no effect before adoption.
+    pub const DORMANT: &str = "nebula-graph.io/dormant-settings";
+    /// On a pod: the cluster's `RESTART_TIMESTAMP` when it was made.
+    pub const CLUSTER_RESTART: &str = "nebula-graph.io/cluster-restart-timestamp";
+
+    /// Set by users on a StatefulSet or a cluster: each new value restarts its pods once.
+    pub const RESTART_TIMESTAMP: &str = "nebula-graph.io/restart-timestamp";
+    /// Set by users on a StatefulSet: restarts one pod.
+    pub const RESTART_ORDINAL: &str = "nebula-graph.io/restart-ordinal";
+    /// Set by users on a pod: restarts it.
+    pub const RESTART: &str = "nebula-graph.io/restart";
+    /// Set by users on a storaged pod: rebuilds it on empty volumes.
+    pub const REBUILD: &str = "nebula-graph.io/rebuild";
+    /// Set by users on a cluster: the version to which a downgrade or a jump is allowed.
+    pub const ALLOW_VERSION: &str = "nebula-graph.io/allow-version";
+    /// Set by users on a cluster: takes it over from the official operator.
+    pub const ADOPT: &str = "nebula-graph.io/adopt";
+
+    /// The official operator's digest of a pod's flag file.
+    pub const OFFICIAL_CONFIG_HASH: &str = "nebula-graph.io/cm-hash";
+}
+
+/// The names of one cluster's objects and hosts.
+#[derive(Clone, Debug)]
+pub struct Names {
+    pub namespace: String,
+    pub cluster: String,
+    pub domain: String,
+}
+
+impl Names {
+    /// The StatefulSet, and its ConfigMap and disruption budget.
+    pub fn workload(&self, component: Component) -> String {
+        format!("{}-{component}", self.cluster)
+    }
+
+    pub fn pod(&self, component: Component, ordinal: u32) -> String {
+        format!("{}-{component}-{ordinal}", self.cluster)
+    }
+
+    pub fn claim(&self, template: &str, component: Component, ordinal: u32) -> String {
+        format!("{template}-{}", self.pod(component, ordinal))
+    }
+
+    pub fn headless_service(&self, component: Component) -> String {
+        format!("{}-{component}-headless", self.cluster)
+    }
+
+    pub fn zone_map(&self, component: Component) -> String {
+        format!("{}-{component}-zone", self.cluster)
+    }
+
+    /// The DNS name under which a component's pods have theirs.
+    pub fn subdomain(&self, component: Component) -> String {
+        format!("{}.{}.svc.{}", self.headless_service(component), self.namespace, self.domain)
+    }
+
+    pub fn host(&self, component: Component, ordinal: u32) -> String {
+        format!("{}.{}", self.pod(component, ordinal), self.subdomain(component))
+    }
+
+    /// The ordinal of a pod of this cluster's `component`.
+    pub fn ordinal_of_pod(&self, component: Component, pod: &str) -> Option<u32> {
+        ordinal_after(&self.workload(component), pod)
+    }
+
+    /// The value of `--meta_server_addrs`.
+    pub fn meta_addresses(&self, spec: &NebulaClusterSpec) -> String {
+        let port = spec.thrift_port(Component::Metad);
+        let address = |ordinal| format!("{}:{port}", self.host(Component::Metad, ordinal));
+        (0..spec.replicas(Component::Metad)).map(address).collect::<Vec<_>>().join(",")
+    }
+
+    /// The four standard labels.
+    pub fn labels(&self, component: &str) -> BTreeMap<String, String> {
+        let fixed = MANAGED.split(',').filter_map(|pair| pair.split_once('='));
+        fixed
+            .chain([(label::CLUSTER, self.cluster.as_str()), (label::COMPONENT, component)])
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect()
+    }
+
+    /// Selects everything that the operator made for this cluster.
+    pub fn selector(&self) -> String {
+        format!("{MANAGED},{}={}", label::CLUSTER, self.cluster)
+    }
+}
+
+/// The `n` of `<prefix>-<n>`, written as Kubernetes writes it.
+pub fn ordinal_after(prefix: &str, name: &str) -> Option<u32> {
+    let digits = name.strip_prefix(prefix)?.strip_prefix('-')?;
+    let ordinal: u16 = digits.parse().ok()?;
+    (ordinal.to_string() == digits).then_some(ordinal.into())
+}
+
+/// The claim template of a component's `index`th data volume.
+pub fn data_template(component: Component, index: usize) -> String {
+    match index {
+        0 => format!("{component}-data"),
+        _ => format!("{component}-data-{index}"),
+    }
+}
+
+pub fn is_data_template(template: &str) -> bool {
+    template.split('-').nth(1) == Some("data")
+}
+
+/// The flag file's name in a pod, and its key in the ConfigMap.
+pub fn flag_file(component: Component) -> String {
+    format!("nebula-{component}.conf")
+}
+
+/// Each revision has a key of its own, so a pod that restarts never meets the next one's flags.
+pub fn flag_file_of(restart_hash: &str) -> String {
+    format!("{restart_hash}.conf")
+}

@@ -1,0 +1,164 @@
+//! One pass over one cluster: observe, plan, execute, report.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use nebula_crds::NebulaClusterStatus;
+
+use crate::{
+    desired::Desired,
+    facts::{Needs, Observed, Timers},
+    plan::{Action, Plan, Reason, plan},
+    report,
+};
+
+/// How many independent steps are taken at once.
+const STEPS_AT_ONCE: usize = 8;
+/// A host that goes OFFLINE shows in status within this time and the length of a pass.
+const SLOWEST_POLL: Duration = Duration::from_secs(25);
+
+/// What a pass reads and writes. Besides the real one there is the simulation's.
+pub trait World {
+    /// Why a pass could not go on.
+    type Error;
+
+    /// Reads the spec and the facts, with the extra reads in `needs`.
+    fn observe(
+        &self,
+        needs: &Needs,
+    ) -> impl Future<Output = Result<(Arc<Desired>, Observed), Self::Error>>;
+
+    /// Makes one write, and no choice.
+    fn execute(
+        &self,
+        desired: &Desired,
+        seen: &Observed,
+        action: &Action,
+    ) -> impl Future<Output = Result<(), Failure>>;
+
+    /// Fails if the cluster object has changed since it was observed or last written.
+    fn write_status(
+        &self,
+        status: &NebulaClusterStatus,
+    ) -> impl Future<Output = Result<(), Self::Error>>;
+}
+
+/// Why an action was not taken, or may not have been.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Failure {
+    /// The world moved on since it was read, which the next pass will see.
+    Outdated,
+    /// It may work later.
+    Transient(String),
+    /// It will not work until a person acts.
+    Refused(String),
+}
+
+pub struct Outcome {
+    pub desired: Arc<Desired>,
+    pub seen: Observed,
+    /// Its reasons include the actions that failed.
+    pub plan: Plan,
+    /// The actions that were taken.
+    pub done: Vec<Action>,
+    pub status: NebulaClusterStatus,
+    /// When to look again, if no watch says so sooner.
+    pub next: Duration,
+}
+
+/// Plans until the plan wants no read that it lacks. A destructive one wants live facts, so the
+/// plan that is executed is never the one made from caches.
+pub async fn decide<W: World>(
+    world: &W,
+    timers: &Timers,
+) -> Result<(Arc<Desired>, Observed, Plan), W::Error> {
+    let mut needs = Needs::new();
+    loop {
+        let (desired, mut seen) = world.observe(&needs).await?;
+        seen.timers.clone_from(timers);
+        let plan = plan(&desired, &seen);
+        if plan.needs.is_subset(&seen.read) {
+            return Ok((desired, seen, plan));
+        }
+        needs.extend(plan.needs);
+    }
+}
+
+/// `timers` is all that one pass hands to the next, and may be lost at any time.
+pub async fn run<W: World>(world: &W, timers: &mut Timers) -> Result<Outcome, W::Error> {
+    let (desired, seen, mut plan) = decide(world, timers).await?;
+    timers.clone_from(&plan.timers);
+
+    // What cannot be observed later is recorded before it is done.
+    let mut stored = seen.status.clone();
+    if plan.ledger != stored.ledger {
+        stored = report::status(&desired, &seen, &plan, &stored);
+        world.write_status(&stored).await?;
+    }
+
+    let (mut done, mut failures) = (Vec::new(), Vec::new());
+    let steps: Vec<_> = plan.steps.iter().map(|step| take(world, &desired, &seen, step)).collect();
+    let mut results = stream::iter(steps).buffered(STEPS_AT_ONCE);
+    while let Some((taken, failure)) = results.next().await {
+        done.extend_from_slice(taken);
+        failures.extend(failure);
+    }
+    drop(results);
+    let outdated = failures.iter().any(|(_, failure)| *failure == Failure::Outdated);
+    let failed = failures.into_iter().filter_map(|(action, failure)| {
+        let action = report::describe(&desired, action);
+        match failure {
+            Failure::Outdated => None,
+            Failure::Transient(error) => Some(Reason::Retrying { action, error }),
+            Failure::Refused(error) => Some(Reason::WriteRefused { action, error }),
+        }
+    });
+    let failed: Vec<_> = failed.collect();
+    plan.reasons.extend(failed);
+
+    let status = report::status(&desired, &seen, &plan, &stored);
+    if status != stored && !done.contains(&Action::RemoveFinalizer) {
+        world.write_status(&status).await?;
+    }
+    let next = next_look(&desired, &plan, outdated || done.iter().any(changes_metad));
+    Ok(Outcome { desired, seen, plan, done, status, next })
+}
+
+async fn take<'a, W: World>(
+    world: &W,
+    desired: &Desired,
+    seen: &Observed,
+    step: &'a [Action],
+) -> (&'a [Action], Option<(&'a Action, Failure)>) {
+    for (index, action) in step.iter().enumerate() {
+        if let Err(failure) = world.execute(desired, seen, action).await {
+            return (&step[..index], Some((action, failure)));
+        }
+    }
+    (step, None)
+}
+
+/// No watch reports the effect of these.
+fn changes_metad(action: &Action) -> bool {
+    matches!(
+        action,
+        Action::RegisterHost { .. }
+            | Action::DropHost { .. }
+            | Action::AddZoneToSpace { .. }
+            | Action::StopJob { .. }
+            | Action::BalanceLeaders { .. }
+            | Action::HandOverLeaders { .. }
+    )
+}
+
+/// NebulaGraph changes at the pace of its heartbeat, so polling follows that.
+fn next_look(desired: &Desired, plan: &Plan, at_once: bool) -> Duration {
+    let heartbeat = desired.spec.storage_heartbeat();
+    if at_once {
+        Duration::from_millis(100)
+    } else if plan.reasons.iter().any(Reason::needs_polling) {
+        (heartbeat / 4).min(Duration::from_secs(2))
+    } else {
+        (heartbeat * 5 / 2).min(SLOWEST_POLL)
+    }
+}

@@ -1,0 +1,72 @@
+//! Deleting and suspending a cluster.
+
+use nebula_crds::Component;
+
+use super::{Action, ClaimRef, Planner, Reason, jobs::Jobs};
+
+/// Claims go only with `enablePVReclaim`, and only once no StatefulSet could make them again.
+/// Everything else goes by garbage collection.
+pub(super) fn delete(p: &mut Planner<'_>) {
+    p.say(Reason::Deleting);
+    if !p.seen.lifecycle.has_finalizer {
+        return;
+    }
+    let mut last_step = Vec::new();
+    if p.desired.spec.enable_pv_reclaim == Some(true) && !p.seen.lifecycle.orphaning {
+        if Component::ALL.into_iter().filter(|component| delete_workload(p, *component)).count() > 0
+        {
+            return;
+        }
+        for component in Component::ALL {
+            for (ordinal, claims) in &p.objects(component).claims {
+                let remaining = claims.iter().filter(|(_, claim)| !claim.terminating);
+                last_step.extend(remaining.map(|claim| Action::DeleteClaim {
+                    claim: ClaimRef::to(component, *ordinal, claim),
+                }));
+            }
+        }
+    }
+    last_step.push(Action::RemoveFinalizer);
+    p.act_in_order(last_step);
+}
+
+/// Removes graphd, storaged and metad in turn. Returns false if that is refused.
+pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
+    for component in [Component::Metad, Component::Storaged] {
+        if p.desired.spec.data_claims(component).is_empty() {
+            p.say(Reason::SuspendWouldLoseData(component));
+            return false;
+        }
+    }
+    if let Some(catalogue) = p.catalogue().filter(|_| is_intact(p)) {
+        let jobs = Jobs::survey(p, catalogue);
+        if jobs.data_is_moving() {
+            jobs.probe_stalled(p);
+            p.say(Reason::Suspending("data to stop moving".into()));
+            return true;
+        }
+    }
+    let remaining = Component::ALL
+        .into_iter()
+        .rev()
+        .find(|component| delete_workload(p, *component) || !p.objects(*component).pods.is_empty());
+    p.say(
+        remaining.map_or(Reason::Suspended, |component| {
+            Reason::Suspending(format!("{component} to stop"))
+        }),
+    );
+    true
+}
+
+fn is_intact(p: &Planner<'_>) -> bool {
+    p.objects(Component::Storaged).workload.as_ref().is_some_and(|workload| !workload.terminating)
+}
+
+/// Returns whether the StatefulSet still exists.
+fn delete_workload(p: &mut Planner<'_>, component: Component) -> bool {
+    let Some(workload) = &p.objects(component).workload else { return false };
+    if !workload.terminating {
+        p.act(Action::DeleteWorkload { component, uid: workload.uid.clone() });
+    }
+    true
+}

@@ -1,0 +1,124 @@
+//! Decides what to do next. It has no client and no clock: values go in and values come out.
+//!
+//! Progress is derived from the world each time, so the operator may die between any two writes.
+//! Each module is one operation; a wait in one holds up only those that depend on it.
+
+mod action;
+mod adopt;
+mod balance;
+mod budgets;
+mod claims;
+mod drain;
+mod flags;
+mod guards;
+mod jobs;
+mod leaders;
+mod lifecycle;
+mod movement;
+mod objects;
+mod pending;
+mod planner;
+mod reason;
+mod rebuild;
+mod register;
+mod roll;
+mod scale;
+mod spin;
+mod stale;
+mod submit;
+mod template;
+mod volumes;
+mod zones;
+
+use std::collections::BTreeMap;
+
+pub use action::*;
+use nebula_crds::{Component, Ledger, Movement};
+use planner::Planner;
+pub use reason::{List, Reason, Severity};
+
+use crate::{
+    desired::{Desired, PerComponent},
+    facts::{Need, Needs, Observed, Timers},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    /// Sequences of writes. A failure ends its own sequence and no other.
+    pub steps: Vec<Vec<Action>>,
+    pub reasons: Vec<Reason>,
+    /// Must be stored before any step is taken.
+    pub ledger: Ledger,
+    pub timers: Timers,
+    /// Reads that were wanted. If any was not made, make it and plan again.
+    pub needs: Needs,
+    /// The pods that must restart, by ordinal.
+    pub stale: PerComponent<BTreeMap<u32, Why>>,
+    pub movement: Option<Movement>,
+}
+
+impl Plan {
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.steps.iter().flatten()
+    }
+}
+
+pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
+    let mut p = Planner::new(desired, seen);
+    if seen.lifecycle.deleting {
+        lifecycle::delete(&mut p);
+    } else if let Some(refusal) = guards::changed_identity(&p) {
+        p.say(refusal);
+    } else if !adopt::take_over(&mut p) {
+        operate(&mut p);
+    }
+
+    let holds =
+        [adopt::awaits_consent(&p), (desired.spec.paused == Some(true)).then_some(Reason::Paused)];
+    for hold in holds.into_iter().flatten() {
+        p.plan.reasons.insert(0, hold);
+        p.plan.steps.clear();
+        p.plan.ledger = seen.status.ledger.clone();
+    }
+    if p.plan.actions().any(Action::needs_live_facts) {
+        p.plan.needs.insert(Need::Live);
+    }
+    p.plan
+}
+
+fn operate(p: &mut Planner<'_>) {
+    if !p.seen.lifecycle.has_finalizer {
+        p.act(Action::AddFinalizer);
+    }
+    let suspended = p.desired.spec.suspend == Some(true) && lifecycle::suspend(p);
+    objects::write(p);
+    if suspended {
+        return;
+    }
+
+    let zoning = zones::Zoning::of(p);
+    for component in Component::ALL {
+        stale::find(p, component);
+        pending::explain(p, component);
+    }
+    let storage =
+        register::trusted_catalogue(p).map(|catalogue| movement::steer(p, catalogue, &zoning));
+    for component in Component::ALL {
+        let replicas = scale::replicas(p, component, storage.as_ref());
+        template::write(p, component, replicas, &zoning);
+        claims::delete_unused(p, component, storage.as_ref());
+        stale::replace_idle(p, component);
+        zones::place(p, component, &zoning);
+        volumes::resize(p, component);
+        objects::relabel(p, component);
+        flags::set(p, component);
+    }
+    zones::review(p, &zoning);
+    rebuild::lost_members(p, storage.as_ref());
+    roll::restart_next(p, storage.as_ref());
+    if let Some(storage) = &storage {
+        leaders::balance(p, storage);
+    }
+    budgets::keep(p, storage.as_ref());
+    objects::announce(p);
+}

@@ -1,0 +1,125 @@
+//! Says why each wanted pod is not ready.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use nebula_crds::Component;
+
+use super::{List, Planner, Reason};
+use crate::facts::{Need, Pod, PodState};
+
+/// A StatefulSet's controller creates a pod within moments, unless something refuses it.
+const CREATION_TIME: Duration = Duration::from_secs(3);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    Image(String),
+    Crash(String),
+    UnknownClass(String),
+    Quota,
+    Rejected,
+    Volume,
+    EmptyZone(String),
+    NoRoom,
+    Starting,
+}
+
+/// The pods that share a cause, with the first one's words for it.
+#[derive(Default)]
+struct Group {
+    ordinals: Vec<u32>,
+    detail: String,
+    overdue: bool,
+}
+
+/// Whether the scheduler says that a pod's volume cannot be used where the pod could run.
+pub(super) fn blames_volume(message: &str) -> bool {
+    message.contains("PersistentVolume's node affinity")
+        || message.contains("volume node affinity conflict")
+}
+
+pub(super) fn explain(p: &mut Planner<'_>, component: Component) {
+    let mut groups: BTreeMap<Cause, Group> = BTreeMap::new();
+    for ordinal in 0..p.wanted(component) {
+        let ((cause, detail), overdue) = match p.pod(component, ordinal) {
+            Some(pod) if pod.is_up() => continue,
+            Some(pod) => {
+                (of_pod(p, component, ordinal, pod), p.is_overdue(("not ready", &pod.identity.uid)))
+            }
+            None => {
+                (of_missing(p, component, ordinal), p.is_overdue(("missing", component, ordinal)))
+            }
+        };
+        let group = groups.entry(cause).or_insert_with(|| Group { detail, ..Group::default() });
+        group.ordinals.push(ordinal);
+        group.overdue |= overdue;
+    }
+    for (cause, group) in groups {
+        let pods = p.pod_names(component, group.ordinals);
+        p.say(reason(cause, pods, group.detail, group.overdue));
+    }
+}
+
+fn of_pod(p: &mut Planner<'_>, component: Component, ordinal: u32, pod: &Pod) -> (Cause, String) {
+    let message = match &pod.state {
+        _ if pod.terminating => return (Cause::Starting, String::new()),
+        PodState::ImageUnavailable(image) => return (Cause::Image(image.clone()), String::new()),
+        PodState::Crashing(cause) => return (Cause::Crash(cause.clone()), String::new()),
+        PodState::Unschedulable(message) => message,
+        PodState::Gated | PodState::Starting | PodState::Running { .. } => {
+            return (Cause::Starting, String::new());
+        }
+    };
+    let has_no_node = |zone: &&String| {
+        p.seen
+            .nodes
+            .as_ref()
+            .is_some_and(|nodes| nodes.values().all(|node| node.zone() != Some(zone)))
+    };
+    let cause = if let Some(zone) = pod.zone.as_ref().filter(has_no_node) {
+        Cause::EmptyZone(zone.clone())
+    } else if blames_volume(message) {
+        Cause::Volume
+    } else if message.contains("unbound immediate") {
+        unknown_class(p, component, ordinal).map_or(Cause::Starting, Cause::UnknownClass)
+    } else {
+        Cause::NoRoom
+    };
+    (cause, message.clone())
+}
+
+fn unknown_class(p: &mut Planner<'_>, component: Component, ordinal: u32) -> Option<String> {
+    let classes = p.read(Need::StorageClasses)?.storage_classes.as_ref()?;
+    let mut unbound =
+        p.objects(component).claims_of(ordinal).filter(|(_, claim)| claim.volume.is_none());
+    unbound.find_map(|(_, claim)| match &claim.class {
+        Some(class) => (!classes.contains_key(class)).then(|| class.clone()),
+        None => Some("(default)".into()),
+    })
+}
+
+fn of_missing(p: &mut Planner<'_>, component: Component, ordinal: u32) -> (Cause, String) {
+    let is_due = p.objects(component).workload.as_ref().is_some_and(|live| ordinal < live.replicas);
+    let is_late = is_due && p.lasted(("due", component, ordinal)) >= CREATION_TIME;
+    match is_late
+        .then(|| p.read(Need::CreateFailures)?.create_failures[component].clone())
+        .flatten()
+    {
+        Some(error) if error.contains("quota") => (Cause::Quota, error),
+        Some(error) => (Cause::Rejected, error),
+        None => (Cause::Starting, String::new()),
+    }
+}
+
+fn reason(cause: Cause, pods: List, detail: String, overdue: bool) -> Reason {
+    match cause {
+        Cause::Image(image) => Reason::ImagePullFailed { pods, image },
+        Cause::Crash(cause) => Reason::PodsCrashing { pods, cause },
+        Cause::UnknownClass(class) => Reason::UnknownStorageClass { pods, class },
+        Cause::Quota => Reason::QuotaExceeded { pods, error: detail },
+        Cause::Rejected => Reason::PodsRejected { pods, error: detail },
+        Cause::Volume => Reason::VolumeNodeUnavailable { pods, scheduler: detail, overdue },
+        Cause::EmptyZone(zone) => Reason::NoNodeInZone { pods, zone, overdue },
+        Cause::NoRoom => Reason::NoRoom { pods, scheduler: detail, overdue },
+        Cause::Starting => Reason::PodsStarting { pods, overdue },
+    }
+}

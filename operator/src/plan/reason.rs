@@ -1,0 +1,352 @@
+//! Why something waits or is refused. A variant's name is the condition's reason, and is kept for good.
+
+use std::fmt;
+
+use nebula_crds::Component;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+pub enum Severity {
+    /// A person must act.
+    Degraded,
+    /// Something is happening or awaited.
+    Progressing,
+    /// Worth knowing. The cluster can be Ready all the same.
+    Notice,
+}
+
+/// Some names, of which a message shows the first few.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct List(pub Vec<String>);
+
+impl fmt::Display for List {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 6;
+        f.write_str(&self.0[..self.0.len().min(SHOWN)].join(", "))?;
+        match self.0.len().saturating_sub(SHOWN) {
+            0 => Ok(()),
+            more => write!(f, " and {more} more"),
+        }
+    }
+}
+
+impl FromIterator<String> for List {
+    fn from_iter<I: IntoIterator<Item = String>>(names: I) -> Self {
+        Self(names.into_iter().collect())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Reason {
+    // The cluster as a whole.
+    #[error("nothing is changed until the spec is corrected: {0}")]
+    InvalidSpec(String),
+    #[error(
+        "{what} cannot change from `{from}` to `{to}`; nothing is changed until it is set back"
+    )]
+    ImmutableSetting { what: String, from: String, to: String },
+    #[error("spec.paused is set, so nothing is changed; unset it to go on")]
+    Paused,
+    #[error(
+        "the official operator made this cluster, so it is only observed; stop that operator, then \
+         annotate the cluster nebula-graph.io/adopt=true. {0}"
+    )]
+    NotAdopted(String),
+    #[error(
+        "the operator shard `{0}` also selects this cluster and is the one that acts on it; make the shards' selections disjoint"
+    )]
+    ShardOverlap(String),
+    #[error("taking over from the official operator")]
+    Adopting,
+    #[error("the cluster is being deleted")]
+    Deleting,
+    #[error("waiting for {0} before the pods go")]
+    Suspending(String),
+    #[error("the pods are gone and the data is kept; unset spec.suspend to resume")]
+    Suspended,
+    #[error("{0} has no data volume, so suspending would lose its data; unset spec.suspend")]
+    SuspendWouldLoseData(Component),
+    #[error("writing {0}")]
+    Applying(List),
+    #[error("could not {action}: {error}")]
+    WriteRefused { action: String, error: String },
+    #[error("could not {action}, and will try again: {error}")]
+    Retrying { action: String, error: String },
+    #[error("metad cannot be read, so no host or data is touched: {error}")]
+    MetaUnreachable { error: String, overdue: bool },
+    #[error("TLS cannot be set up: {0}")]
+    CertificatesUnusable(String),
+    #[error("the operator may not read {0}; grant that in a ClusterRole to turn these on")]
+    FeaturesOff(&'static str),
+    #[error("{0}")]
+    Unsupported(String),
+
+    // Pods that do not run.
+    #[error("waiting for {pods} to be ready{}", if *overdue { "; that is taking long, so read their events and logs" } else { "" })]
+    PodsStarting { pods: List, overdue: bool },
+    #[error("waiting for {0} to go")]
+    PodsLeaving(List),
+    #[error(
+        "no node has room for {pods} ({scheduler}); add nodes, widen the placement, or lower requests or replicas"
+    )]
+    NoRoom { pods: List, scheduler: String, overdue: bool },
+    #[error("zone {zone} has no node for {pods}; add one there, or correct metad.config.zone_list")]
+    NoNodeInZone { pods: List, zone: String, overdue: bool },
+    #[error(
+        "the volumes of {pods} are tied to nodes that cannot take them ({scheduler}); bring those nodes \
+         back or make room on them, or see the runbook on rebuilding a member"
+    )]
+    VolumeNodeUnavailable { pods: List, scheduler: String, overdue: bool },
+    #[error(
+        "the claims of {pods} ask for StorageClass `{class}`, which does not exist; create it, or correct storageClassName"
+    )]
+    UnknownStorageClass { pods: List, class: String },
+    #[error(
+        "a quota keeps {pods} from being created ({error}); raise it, or lower requests or replicas"
+    )]
+    QuotaExceeded { pods: List, error: String },
+    #[error("{pods} cannot be created: {error}")]
+    PodsRejected { pods: List, error: String },
+    #[error(
+        "image {image} cannot be pulled for {pods}; correct image, version or imagePullSecrets"
+    )]
+    ImagePullFailed { pods: List, image: String },
+    #[error("{pods} cannot stay up ({cause}); read the logs with `kubectl logs --previous`")]
+    PodsCrashing { pods: List, cause: String },
+
+    // Hosts.
+    #[error("waiting to register {0} with metad")]
+    Registering(List),
+    #[error("metad has {hosts} as OFFLINE{}", if *overdue { "; read their logs" } else { "" })]
+    HostsOffline { hosts: List, overdue: bool },
+    #[error(
+        "metad does not know {0}, whose volumes may hold data; it may have lost its catalogue, so no \
+         host is registered or removed. Restore metad's volumes, or, if that data is not needed, \
+         annotate those data claims nebula-graph.io/membership=left"
+    )]
+    CatalogueMismatch(List),
+    #[error(
+        "claims of {0} are being deleted, and the data goes with the pod; see the runbook before any restart"
+    )]
+    ClaimsTerminating(List),
+    #[error("waiting for the old claims of {0} to go before it is created")]
+    WaitingForClaims(String),
+    #[error("deleting the claims of {0}")]
+    DeletingClaims(List),
+
+    // Moving data.
+    #[error(
+        "space `{space}` keeps {copies} copies, but only {live} live {units} would remain; {}",
+        remedy(*least)
+    )]
+    TooFewHosts {
+        space: String,
+        copies: usize,
+        live: usize,
+        units: &'static str,
+        least: Option<u32>,
+    },
+    #[error("zone {zone} holds data of space `{space}` and would have no live host; {}", remedy(*least))]
+    ZoneWouldEmpty { space: String, zone: String, least: Option<u32> },
+    #[error(
+        "{pod} would have to hold about {needed} on volumes of {capacity}, with a tenth kept free; enlarge the volumes or keep more hosts"
+    )]
+    NotEnoughRoom { pod: String, needed: String, capacity: String },
+    #[error("the size of {0} is unknown, so the drain goes on without checking for room")]
+    SizeUnknown(List),
+    #[error(
+        "partition {partition} of space `{space}` cannot move while {hosts} is OFFLINE, for it lacks a majority; \
+         pods and volumes are kept, and the drain resumes when that host is back"
+    )]
+    DrainBlocked { space: String, partition: i32, hosts: List },
+    #[error(
+        "{host} is OFFLINE and would be given data of space `{space}`; it is not this cluster's pod, so start it or drop it from metad"
+    )]
+    ForeignHostOffline { space: String, host: String },
+    #[error(
+        "any job that drains space `{0}` could make metad's planner spin, because of hosts that are not this cluster's pods; remove those or keep more hosts"
+    )]
+    NoSafeJob(String),
+    #[error("emptying {hosts}: {moved} partition copies moved, {left} left")]
+    Draining { hosts: List, moved: u32, left: u32 },
+    #[error("unregistering {0}")]
+    Unregistering(List),
+    #[error("spreading data over the hosts: {moved} partition copies moved, {left} left")]
+    Balancing { moved: u32, left: u32 },
+    #[error("balancing waits for {0}")]
+    BalanceWaits(String),
+    #[error("waiting for job {job} in space `{space}`")]
+    WaitingForJob { space: String, job: i32 },
+    #[error(
+        "data of space `{space}` did not move in {tries} tries: {error}; it is tried again, and the metad leader's log has the cause"
+    )]
+    JobFailing { space: String, tries: i32, error: String },
+    #[error(
+        "job {job} in space `{space}` has hung metad's planner, so no job can start; run \
+         `kubectl delete pod {metad} --grace-period=1`, or set spec.enableAutoFailover"
+    )]
+    PlannerSpinning { space: String, job: i32, metad: String },
+    #[error("spreading leaders over the hosts")]
+    BalancingLeaders,
+
+    // Zones.
+    #[error(
+        "zone mode cannot be turned {0} while hosts are registered; set metad.config.zone_list back"
+    )]
+    ZoneModeChange(&'static str),
+    #[error("zone {zone} still has {hosts}; put it back in metad.config.zone_list")]
+    ZoneHasHosts { zone: String, hosts: List },
+    #[error("the zone of {0} is unknown; label its node with topology.kubernetes.io/zone")]
+    ZoneUnknown(List),
+    #[error("adding zone {zone} to space `{space}`")]
+    JoiningZone { zone: String, space: String },
+    #[error("hosts are spread unevenly over the zones: {0}")]
+    UnevenZones(List),
+    #[error(
+        "the majority of {partitions} partitions is on one {unit}, such as {example}; losing it stops them"
+    )]
+    MajorityExposed { partitions: usize, unit: &'static str, example: String },
+
+    // Restarts.
+    #[error("{left} {component} pods are still to restart: {step}")]
+    Restarting { component: Component, left: usize, step: String },
+    #[error("waiting for {0} to catch up")]
+    CatchingUp(List),
+    #[error(
+        "{0} keep fewer than three copies, so they are unavailable in part while storaged restarts"
+    )]
+    RestartInterrupts(List),
+    #[error(
+        "{component} from {from} to {to} is {what}, which may leave its data unreadable; to go on, \
+         annotate the cluster nebula-graph.io/allow-version={to}"
+    )]
+    VersionRefused { component: Component, from: String, to: String, what: &'static str },
+    #[error(
+        "{0} cannot follow the new placement, because its volume cannot; widen the placement, or rebuild the member"
+    )]
+    VolumeCannotMove(String),
+    #[error(
+        "nebula-graph.io/restart-ordinal `{value}` is not the ordinal of a {component} pod; correct or remove it"
+    )]
+    BadRestartOrdinal { component: Component, value: String },
+    #[error("moving leaders off {0}, whose nodes are being drained")]
+    LeavingNode(List),
+    #[error(
+        "the disruption budget `{budget}` covers {component}, so the operator keeps none of its own"
+    )]
+    BudgetYielded { component: Component, budget: String },
+
+    // Flags and volumes.
+    #[error("setting {flags} on {pods}")]
+    SettingFlags { flags: List, pods: List },
+    #[error(
+        "{pods} did not keep the configured {flags}; they are set again, so find what changes them"
+    )]
+    FlagDrift { flags: List, pods: List, lasting: bool },
+    #[error("growing {0}")]
+    GrowingVolumes(List),
+    #[error("{claims} cannot {change}; {remedy}")]
+    VolumeChangeRefused { claims: List, change: String, remedy: &'static str },
+    #[error(
+        "{0} gains or loses a volume only when its StatefulSet is made again; set spec.suspend, then unset it"
+    )]
+    VolumeNeedsSuspend(Component),
+
+    // Lost members.
+    #[error("the node with the volume of {pod} is lost; {remedy}")]
+    MemberLost { pod: String, remedy: &'static str },
+    #[error("{pod} is not rebuilt: {why}")]
+    RebuildRefused { pod: String, why: String },
+    #[error("rebuilding {pod} on empty volumes: {step}")]
+    Rebuilding { pod: String, step: String },
+}
+
+fn remedy(least: Option<u32>) -> String {
+    match least {
+        Some(least) => format!(
+            "set spec.storaged.replicas to {least} or more, or bring back the hosts that are down"
+        ),
+        None => "bring back the hosts that are down".into(),
+    }
+}
+
+impl Reason {
+    pub fn code(&self) -> &'static str {
+        self.into()
+    }
+
+    pub fn severity(&self) -> Severity {
+        use Reason::*;
+        match self {
+            MetaUnreachable { overdue, .. }
+            | PodsStarting { overdue, .. }
+            | NoRoom { overdue, .. }
+            | NoNodeInZone { overdue, .. }
+            | VolumeNodeUnavailable { overdue, .. }
+            | HostsOffline { overdue, .. } => {
+                if *overdue {
+                    Severity::Degraded
+                } else {
+                    Severity::Progressing
+                }
+            }
+            Adopting
+            | Deleting
+            | Suspending(_)
+            | Applying(_)
+            | Retrying { .. }
+            | PodsLeaving(_)
+            | Registering(_)
+            | WaitingForClaims(_)
+            | DeletingClaims(_)
+            | Draining { .. }
+            | Unregistering(_)
+            | Balancing { .. }
+            | BalanceWaits(_)
+            | WaitingForJob { .. }
+            | BalancingLeaders
+            | JoiningZone { .. }
+            | Restarting { .. }
+            | CatchingUp(_)
+            | SettingFlags { .. }
+            | GrowingVolumes(_)
+            | Rebuilding { .. } => Severity::Progressing,
+            Paused
+            | Suspended
+            | NotAdopted(_)
+            | ShardOverlap(_)
+            | FeaturesOff(_)
+            | Unsupported(_)
+            | SizeUnknown(_)
+            | UnevenZones(_)
+            | MajorityExposed { .. }
+            | RestartInterrupts(_)
+            | LeavingNode(_)
+            | BudgetYielded { .. }
+            | FlagDrift { lasting: false, .. } => Severity::Notice,
+            _ => Severity::Degraded,
+        }
+    }
+
+    /// Whether what it waits for happens in NebulaGraph, where no watch would tell us.
+    pub fn needs_polling(&self) -> bool {
+        use Reason::*;
+        matches!(
+            self,
+            MetaUnreachable { .. }
+                | Suspending(_)
+                | Retrying { .. }
+                | Registering(_)
+                | HostsOffline { overdue: false, .. }
+                | Draining { .. }
+                | Unregistering(_)
+                | Balancing { .. }
+                | WaitingForJob { .. }
+                | BalancingLeaders
+                | Restarting { .. }
+                | CatchingUp(_)
+                | LeavingNode(_)
+                | SettingFlags { .. }
+                | Rebuilding { .. }
+        )
+    }
+}

@@ -1,0 +1,136 @@
+//! Rebuilds a storaged on empty volumes, which it fills again from its peers.
+//!
+//! A member on an empty volume votes at once, and can help a stale peer outvote the one that has
+//! the writes. So every other copy must be caught up first.
+
+use nebula_crds::Component::{self, Metad, Storaged};
+
+use super::{Action, ClaimRef, Planner, PodRef, Reason, Why, movement::Storage, roll};
+use crate::{
+    facts::{Catalogue, Need, StorageHost},
+    names::is_data_template,
+};
+
+pub(super) fn lost_members(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
+    for ordinal in 0..p.wanted(Metad) {
+        if is_lost(p, Metad, ordinal) {
+            let remedy =
+                "a metad is never rebuilt by itself, so bring the node back or follow the runbook";
+            p.say(Reason::MemberLost { pod: p.desired.names.pod(Metad, ordinal), remedy });
+        }
+    }
+    let Some(storage) = storage else { return };
+    let mut busy = storage.moving.then(|| "data must stop moving first".to_owned());
+    let staying =
+        storage.catalogue.ours().filter(|(_, host)| host.is_registered() && !p.is_leaving(host));
+    for (ordinal, host) in staying.collect::<Vec<_>>() {
+        let requested =
+            p.pod(Storaged, ordinal).is_some_and(|pod| pod.rebuild_requested && !pod.terminating);
+        let lost = !host.online && is_lost(p, Storaged, ordinal);
+        let outcome = match (requested, lost) {
+            (false, false) => continue,
+            (false, true) if p.desired.spec.enable_auto_failover != Some(true) => {
+                let remedy = "bring it back, set spec.enableAutoFailover, or annotate the pod nebula-graph.io/rebuild=true";
+                p.say(Reason::MemberLost { pod: host.name(), remedy });
+                continue;
+            }
+            (false, true) if p.lasted(("lost", ordinal)) < p.desired.spec.failover_period() => {
+                Ok("its node may yet return within spec.failoverPeriod".into())
+            }
+            _ => {
+                busy.clone().map_or_else(|| rebuild(p, storage.catalogue, ordinal, host, lost), Ok)
+            }
+        };
+        if p.stops(Storaged, ordinal) {
+            busy = Some(format!("{} goes first", host.name()));
+        }
+        p.say(match outcome {
+            Ok(step) => Reason::Rebuilding { pod: host.name(), step },
+            Err(why) => Reason::RebuildRefused { pod: host.name(), why },
+        });
+    }
+}
+
+/// Whether a data volume is tied to one node that is gone or out of service. A crash loop, a bad
+/// config, a node that is merely unreachable and a zone without nodes are none of those.
+fn is_lost(p: &mut Planner<'_>, component: Component, ordinal: u32) -> bool {
+    let pod = p.pod(component, ordinal);
+    let has_good_node = pod.and_then(|pod| p.node_of(pod)).is_some_and(|node| !node.out_of_service);
+    let data =
+        p.objects(component).claims_of(ordinal).filter(|(template, _)| is_data_template(template));
+    let volumes: Vec<_> = data.filter_map(|(_, claim)| claim.volume.as_ref()).collect();
+    let Some(nodes) = p.seen.nodes.as_ref().filter(|_| !has_good_node && !volumes.is_empty())
+    else {
+        return false;
+    };
+    let Some(extra) = p.read(Need::Volumes) else { return false };
+    volumes.into_iter().filter_map(|volume| extra.volumes.get(volume)?.as_ref()).any(|reach| {
+        let rules = reach
+            .node_selector_terms
+            .iter()
+            .flat_map(|term| term.match_expressions.iter().chain(&term.match_fields).flatten());
+        let names_a_node = rules.map(|rule| rule.key.to_lowercase()).any(|key| {
+            key.ends_with("hostname")
+                || key.ends_with("node")
+                || key.ends_with("nodename")
+                || key == "metadata.name"
+        });
+        names_a_node
+            && nodes.values().filter(|node| node.matches(reach)).all(|node| node.out_of_service)
+    })
+}
+
+fn rebuild(
+    p: &mut Planner<'_>,
+    catalogue: &Catalogue,
+    ordinal: u32,
+    host: &StorageHost,
+    lost: bool,
+) -> Result<String, String> {
+    if let Some((space, _)) =
+        catalogue.partitions_on(host).find(|(_, partition)| partition.hosts.len() == 1)
+    {
+        return Err(format!(
+            "it has the only copy of data in space `{}`; bring its volume back",
+            space.name
+        ));
+    }
+    let reading = || Ok("checking its peers".into());
+    let Some(extra) = p.read(Need::Raft) else { return reading() };
+    for (space, partition) in catalogue.partitions_on(host) {
+        let peers = partition
+            .hosts
+            .iter()
+            .filter(|index| **index != host.index)
+            .map(|index| catalogue.at(*index));
+        if let Some(peer) =
+            peers.into_iter().find(|peer| !extra.raft.copy_caught_up(peer, space, partition))
+        {
+            return Err(format!(
+                "partition {} of space `{}` has no caught-up copy on {}; it goes on when that host is back",
+                partition.id,
+                space.name,
+                peer.name(),
+            ));
+        }
+    }
+    // A lost member harms no other partition by going. A live one is a restart like any other.
+    if !lost && let Err(wait) = roll::may_lose_storaged(p, catalogue, ordinal) {
+        return Ok(wait);
+    }
+    if lost && p.read(Need::LiveNodes).is_none() {
+        return reading();
+    }
+    let claims = p.objects(Storaged).claims_of(ordinal).filter(|(_, claim)| !claim.terminating);
+    let claims =
+        claims.map(|claim| Action::DeleteClaim { claim: ClaimRef::to(Storaged, ordinal, claim) });
+    // No kubelet is left to finish the deletion on a lost node.
+    let grace_seconds = lost.then_some(0);
+    let pod = p.pod(Storaged, ordinal).map(|pod| Action::DeletePod {
+        pod: PodRef::to(Storaged, ordinal, pod),
+        why: Why::NewClaims,
+        grace_seconds,
+    });
+    p.act_in_order(claims.chain(pod));
+    Ok("deleting its claims and its pod".into())
+}

@@ -1,0 +1,205 @@
+//! Restarts running pods: metad with its leader last, then storaged, then graphd, one at a time.
+
+use nebula_crds::Component::{self, Graphd, Metad, Storaged};
+
+use super::{Action, Planner, PodRef, Reason, Why, leaders, movement::Storage, template};
+use crate::facts::{Catalogue, Need, Pod};
+
+/// What a restart waits for.
+pub(super) type Wait = String;
+
+pub(super) fn restart_next(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
+    let mut earlier = None;
+    for component in Component::ALL {
+        let left = p.plan.stale[component].len();
+        if left > 0 {
+            let outcome = match earlier {
+                Some(earlier) => Err(format!("{earlier} goes first")),
+                None => restart_one(p, component, storage),
+            };
+            p.say(Reason::Restarting {
+                component,
+                left,
+                step: outcome.unwrap_or_else(|wait| wait),
+            });
+        }
+        if left > 0 || is_coming_back(p, component) {
+            earlier = earlier.or(Some(component));
+        }
+    }
+}
+
+/// Whether a member's replacement is still on its way.
+fn is_coming_back(p: &Planner<'_>, component: Component) -> bool {
+    (0..p.wanted(component)).filter(|ordinal| p.is_member(component, *ordinal)).any(|ordinal| {
+        p.pod(component, ordinal).is_none_or(|pod| {
+            !pod.is_up() && p.since(pod.created) < p.desired.spec.pending_grace_period()
+        })
+    })
+}
+
+fn restart_one(
+    p: &mut Planner<'_>,
+    component: Component,
+    storage: Option<&Storage<'_>>,
+) -> Result<String, Wait> {
+    let trying = template::on_trial(p, component);
+    if !trying.is_empty() {
+        return Err(format!(
+            "{} must be ready on the new template first",
+            p.pod_names(component, trying.iter().map(|(o, _)| *o))
+        ));
+    }
+    if !template::is_in_force(p, component) {
+        return Err("the new template is not in force".into());
+    }
+    let (ordinal, pod, why) = next(p, component).ok_or("they are being replaced")?;
+    let name = p.desired.names.pod(component, ordinal);
+    others_are_back(p, component, ordinal)?;
+    if why == Why::Placement && !volumes_can_follow(p, component, ordinal) {
+        p.say(Reason::VolumeCannotMove(name.clone()));
+        return Err(format!("{name} cannot move"));
+    }
+
+    // With no metad up there is no majority to keep, and the restart may be the cure.
+    let nothing_to_lose =
+        component == Metad && !p.objects(Metad).pods.values().any(|pod| pod.ready);
+    if component != Graphd && !nothing_to_lose {
+        let catalogue = p
+            .catalogue()
+            .filter(|_| component == Metad || storage.is_some())
+            .ok_or("metad must be read first")?;
+        if storage.is_some_and(|storage| storage.moving) {
+            return Err("data must stop moving first".into());
+        }
+        if component == Storaged {
+            warn_of_thin_spaces(p, catalogue);
+            may_lose_storaged(p, catalogue, ordinal)?;
+        } else if !other_metads_are_caught_up(p, ordinal) {
+            return Err("the other metads must catch up first".into());
+        }
+    }
+    p.act(Action::EvictPod { pod: PodRef::to(component, ordinal, pod), why });
+    Ok(format!("{name} is next, as {why}"))
+}
+
+/// A pod that is not ready goes first, and the meta leader last so that there is one election.
+fn next<'a>(p: &Planner<'a>, component: Component) -> Option<(u32, &'a Pod, Why)> {
+    let leader = p.catalogue().filter(|_| component == Metad).map(|catalogue| catalogue.leader);
+    let stale = p
+        .staying_pods(component)
+        .filter_map(|(o, pod)| Some((o, pod, *p.plan.stale[component].get(&o)?)));
+    let running = stale
+        .filter(|(ordinal, pod, _)| pod.running_since().is_some() && !p.stops(component, *ordinal));
+    running.max_by_key(|(ordinal, pod, _)| (!pod.ready, Some(*ordinal) != leader, *ordinal))
+}
+
+/// One at a time: every other pod that counts must run, and be ready unless it is itself still due.
+fn others_are_back(p: &Planner<'_>, component: Component, target: u32) -> Result<(), Wait> {
+    let is_away = |ordinal: &u32| match p.pod(component, *ordinal) {
+        Some(pod) if pod.terminating || p.stops(component, *ordinal) => true,
+        // A new pod that finds no room has never served, and must not hold up the rest for ever.
+        Some(pod) if pod.node.is_none() && !p.is_member(component, *ordinal) => false,
+        Some(pod) if p.plan.stale[component].contains_key(ordinal) => pod.running_since().is_none(),
+        Some(pod) => !pod.is_up(),
+        None => component == Graphd || p.is_member(component, *ordinal),
+    };
+    let away = p.pod_names(
+        component,
+        (0..p.wanted(component)).filter(|ordinal| *ordinal != target).filter(is_away),
+    );
+    if away.0.is_empty() { Ok(()) } else { Err(format!("{away} must be ready first")) }
+}
+
+/// KeepMajority, for metad.
+pub(super) fn other_metads_are_caught_up(p: &mut Planner<'_>, target: u32) -> bool {
+    let Some(extra) = p.read(Need::Raft) else { return false };
+    (0..p.wanted(Metad)).filter(|ordinal| *ordinal != target).all(|ordinal| {
+        extra.raft.metad_caught_up(ordinal)
+            && p.pod(Metad, ordinal).is_some_and(|pod| !pod.terminating)
+    })
+}
+
+/// KeepMajority, for storaged: Ready and ONLINE prove nothing, so raft is asked. Then the host
+/// hands over what it leads, for it would not do so on SIGTERM.
+pub(super) fn may_lose_storaged(
+    p: &mut Planner<'_>,
+    catalogue: &Catalogue,
+    ordinal: u32,
+) -> Result<(), Wait> {
+    let Some(host) = catalogue.host(ordinal).filter(|host| host.copies > 0) else { return Ok(()) };
+    let raft = &p.read(Need::Raft).ok_or("raft must be read first")?.raft;
+    let mut behind = raft.hosts_behind(catalogue);
+    let stopping = catalogue
+        .hosts
+        .iter()
+        .filter(|other| other.copies > 0 && p.pod_of(other).is_some_and(|pod| pod.terminating));
+    behind.extend(stopping.map(|other| other.index));
+    behind.remove(&host.index);
+    // Someone else's host cannot be asked. It blocks only a partition whose majority would need it.
+    let needs = |index: &u32| {
+        catalogue.partitions_on(host).any(|(_, partition)| {
+            let others = partition
+                .hosts
+                .iter()
+                .filter(|other| **other != host.index && !behind.contains(other));
+            partition.hosts.contains(index) && others.count() * 2 <= partition.hosts.len()
+        })
+    };
+    let blocking =
+        behind.iter().filter(|index| catalogue.at(**index).ordinal.is_some() || needs(index));
+    let blocking: super::List = blocking.map(|index| catalogue.at(*index).name()).collect();
+    if !blocking.0.is_empty() {
+        return Err(format!("{blocking} must catch up first"));
+    }
+
+    if p.desired.spec.storaged.enable_force_update == Some(true)
+        || !p.pod_of(host).is_some_and(|pod| pod.is_up())
+    {
+        return Ok(());
+    }
+    let unanswered = || format!("{} must say what it leads first", host.name());
+    let led = p
+        .read(Need::Led(ordinal))
+        .and_then(|extra| extra.led.get(&ordinal))
+        .ok_or_else(unanswered)?;
+    let replicated = catalogue
+        .partitions_on(host)
+        .filter(|(space, p)| p.hosts.len() > 1 && led.contains(&(space.id, p.id)));
+    let replicated: Vec<_> = replicated.collect();
+    if replicated.is_empty() {
+        return Ok(());
+    }
+    leaders::hand_over(p, catalogue, raft, ordinal, &replicated, &[]);
+    Err(format!("{} hands over its leaders first", host.name()))
+}
+
+fn warn_of_thin_spaces(p: &mut Planner<'_>, catalogue: &Catalogue) {
+    let thin: super::List = catalogue
+        .spaces
+        .iter()
+        .filter(|space| space.replica_factor < 3)
+        .map(|space| format!("space `{}`", space.name))
+        .collect();
+    if !thin.0.is_empty() {
+        p.say(Reason::RestartInterrupts(thin));
+    }
+}
+
+/// Whether some node suits both the new placement and the pod's volumes.
+fn volumes_can_follow(p: &mut Planner<'_>, component: Component, ordinal: u32) -> bool {
+    let (Some(extra), Some(nodes)) = (p.read(Need::Volumes), &p.seen.nodes) else { return false };
+    let volumes =
+        p.objects(component).claims_of(ordinal).filter_map(|(_, claim)| claim.volume.as_ref());
+    let reaches: Vec<_> =
+        volumes.filter_map(|volume| extra.volumes.get(volume)?.as_ref()).collect();
+    let zone = p
+        .catalogue()
+        .filter(|_| component == Storaged)
+        .and_then(|catalogue| catalogue.host(ordinal)?.named_zone());
+    nodes.values().any(|node| {
+        node.suits(&p.desired.components[component].placement)
+            && reaches.iter().all(|reach| node.matches(reach))
+            && zone.is_none_or(|zone| node.zone() == Some(zone))
+    })
+}

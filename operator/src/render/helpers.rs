@@ -1,0 +1,149 @@
+//! The containers that can run beside a daemon.
+//!
+//! The scripts are constants. What the user set reaches them only as checked numbers.
+
+use std::time::Duration;
+
+use nebula_crds::{Component, GoDuration, NebulaClusterSpec};
+use serde_json::{Value, json};
+
+use super::{
+    ClaimTemplate, items,
+    pod::{from_field, pull_policy, resources, unprivileged},
+    text,
+    volumes::{HOME, Mounts},
+};
+use crate::desired::Desired;
+
+const AGENT_PORT: u16 = 8888;
+
+const ROTATE_LOGS: &str = r#"trap 'exit 0' TERM
+printf '%s {\n copytruncate\n missingok\n notifempty\n nocompress\n rotate %s\n size %s\n}\n' \
+  "$LOGS/*.log $LOGS/*.impl $LOGS/*.INFO $LOGS/*.WARNING $LOGS/*.ERROR" \
+  "$LOGROTATE_ROTATE" "$LOGROTATE_SIZE" > /tmp/logrotate.conf
+while true; do
+  logrotate --state /tmp/logrotate.state /tmp/logrotate.conf
+  sleep 60 & wait $!
+done"#;
+
+const EXPIRE_DUMPS: &str = r#"trap 'exit 0' TERM
+while true; do
+  find "$DUMPS" -type f -name 'core.*' -mmin "+$MINUTES_KEPT" -print -delete
+  sleep 60 & wait $!
+done"#;
+
+const AIM_DUMPS: &str = r#"echo "$DUMPS/core.%e.%p.%h.%t" > /proc/sys/kernel/core_pattern"#;
+
+pub(super) fn init_containers(desired: &Desired) -> Vec<Value> {
+    let spec = &desired.spec;
+    let aim_dumps = spec.coredump_preservation.iter().map(|_| {
+        let mut container =
+            script(spec, "coredump-preservation-init", AIM_DUMPS, &[dumps_folder()]);
+        container["securityContext"] = json!({ "privileged": true, "runAsUser": 0 });
+        container
+    });
+    aim_dumps.collect()
+}
+
+pub(super) fn sidecars(
+    desired: &Desired,
+    component: Component,
+    claims: &[ClaimTemplate],
+    mounts: &mut Mounts,
+) -> Vec<Value> {
+    let (spec, mut sidecars) = (&desired.spec, Vec::new());
+    if spec.enable_br == Some(true) {
+        sidecars.push(agent(desired, component, mounts));
+    }
+    let log_volume = format!("{component}-log");
+    if let Some(rotation) =
+        spec.log_rotate.as_ref().filter(|_| claims.iter().any(|c| c.name == log_volume))
+    {
+        let environment = [
+            ("LOGS", format!("{HOME}/logs")),
+            ("LOGROTATE_ROTATE", rotation.rotate.unwrap_or(5).to_string()),
+            ("LOGROTATE_SIZE", text(&rotation.size).unwrap_or("200M").to_owned()),
+        ];
+        let mut container = script(spec, "ng-logrotate", ROTATE_LOGS, &environment);
+        container["volumeMounts"] = json!(mounts.named(&log_volume));
+        sidecars.push(container);
+    }
+    if let Some(dumps) = &spec.coredump_preservation {
+        let kept = dumps
+            .max_time_kept
+            .as_ref()
+            .and_then(GoDuration::get)
+            .unwrap_or(Duration::from_hours(72));
+        let environment = [dumps_folder(), ("MINUTES_KEPT", (kept.as_secs() / 60).to_string())];
+        let mut container = script(spec, "coredump-management", EXPIRE_DUMPS, &environment);
+        container["volumeMounts"] = json!(mounts.named(&format!("{component}-coredump")));
+        sidecars.push(container);
+    }
+    sidecars
+}
+
+fn dumps_folder() -> (&'static str, String) {
+    ("DUMPS", format!("{HOME}/coredump"))
+}
+
+fn script(
+    spec: &NebulaClusterSpec,
+    name: &str,
+    script: &str,
+    environment: &[(&str, String)],
+) -> Value {
+    let environment =
+        environment.iter().map(|(name, value)| json!({ "name": name, "value": value }));
+    json!({
+        "name": name,
+        "image": text(&spec.alpine_image).unwrap_or("vesoft/nebula-alpine:latest"),
+        "imagePullPolicy": pull_policy(spec),
+        "command": ["/bin/sh", "-c", script],
+        "env": environment.collect::<Vec<_>>(),
+        "resources": { "requests": { "cpu": "10m", "memory": "16Mi" } },
+        "securityContext": unprivileged(),
+    })
+}
+
+fn agent(desired: &Desired, component: Component, pod: &mut Mounts) -> Value {
+    let (spec, names) = (&desired.spec, &desired.names);
+    let agent = spec.agent.clone().unwrap_or_default();
+    let mut arguments = vec![
+        format!("--agent=$(POD_NAME).{}:{AGENT_PORT}", names.subdomain(component)),
+        format!(
+            "--meta={}:{}",
+            names.subdomain(Component::Metad),
+            spec.thrift_port(Component::Metad)
+        ),
+        format!("--ratelimit={}", agent.rate_limit.unwrap_or(0)),
+        format!("--hbs={}", agent.heartbeat_interval.unwrap_or(60)),
+    ];
+    let mut mounts = pod.named(&format!("{component}-data"));
+    let encrypted = ["enable_ssl", "enable_meta_ssl"]
+        .iter()
+        .any(|flag| spec.config(Component::Metad).is_on(flag));
+    if let Some(certs) = spec.ssl_certs.as_ref().filter(|_| encrypted) {
+        arguments.push("--enable_ssl".into());
+        arguments.extend(
+            (certs.insecure_skip_verify == Some(true)).then(|| "--insecure_skip_verify".into()),
+        );
+        arguments.extend(text(&certs.server_name).map(|name| format!("--server_name={name}")));
+        let client = Mounts::of_client(certs, "/usr/local/certs");
+        mounts.extend(client.mounts);
+        pod.volumes.extend(client.volumes);
+    }
+    mounts.extend(items(&agent.volume_mounts));
+    let image = text(&agent.image).unwrap_or("vesoft/nebula-agent");
+    json!({
+        "name": "ng-agent",
+        "image": format!("{image}:{}", text(&agent.version).unwrap_or("latest")),
+        "imagePullPolicy": pull_policy(spec),
+        "command": ["/usr/local/bin/agent"],
+        "args": arguments,
+        "ports": [{ "name": "grpc", "containerPort": AGENT_PORT }],
+        "env": items(&agent.env).chain([from_field("POD_NAME", "metadata.name")]).collect::<Vec<_>>(),
+        "resources": resources(agent.resources.as_ref()),
+        "volumeMounts": mounts,
+        "securityContext": unprivileged(),
+    })
+}

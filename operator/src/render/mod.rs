@@ -1,0 +1,128 @@
+//! Renders Kubernetes objects from a spec. Pure, and as JSON, so that users' fields pass whole.
+
+mod addons;
+pub mod flags;
+mod helpers;
+mod network;
+mod placement;
+mod pod;
+mod revision;
+mod volumes;
+mod workload;
+
+use std::collections::BTreeMap;
+
+use nebula_crds::Component;
+pub use network::{client_service_name, dormant_settings};
+pub use placement::{Placement, zone_affinity};
+pub use pod::{Live, template, template_hash};
+pub use revision::{digest, placement_hash, restart_hash};
+use serde_json::{Value, json};
+pub use volumes::{ClaimTemplate, claim};
+pub use workload::{budget, config_map, stateful_set, zone_map};
+
+use crate::{
+    desired::Desired,
+    facts::{Kind, ObjectKey},
+    names::annotation,
+};
+
+/// The objects that follow from the spec alone: Services and add-ons.
+///
+/// With `dormant`, the client Service leaves out the settings that the official operator ignored.
+pub fn fixed_objects(desired: &Desired, dormant: bool) -> BTreeMap<ObjectKey, Value> {
+    let headless = Component::ALL.map(|component| network::headless_service(desired, component));
+    let objects = headless
+        .into_iter()
+        .chain([network::client_service(desired, dormant)])
+        .chain(network::policies(desired))
+        .chain(addons::exporter(desired))
+        .chain(addons::console(desired));
+    objects.map(Rendered::sealed).collect()
+}
+
+/// The digest that a rendered object carries.
+pub fn applied_hash(object: &Value) -> String {
+    object["metadata"]["annotations"][annotation::APPLIED].as_str().unwrap_or_default().to_owned()
+}
+
+/// The owner references of each of a cluster's objects. A manifest that was never applied has none.
+pub fn owners(desired: &Desired) -> Value {
+    if desired.uid.is_empty() {
+        return Value::Null;
+    }
+    json!([{
+        "apiVersion": "apps.nebula-graph.io/v1alpha1",
+        "kind": "NebulaCluster",
+        "name": desired.names.cluster,
+        "uid": desired.uid,
+        "controller": true,
+        "blockOwnerDeletion": true,
+    }])
+}
+
+struct Rendered {
+    key: ObjectKey,
+    json: Value,
+}
+
+impl Rendered {
+    /// An object of the cluster, whose fields besides its type and metadata are `body`.
+    fn new(desired: &Desired, kind: Kind, name: String, component: &str, body: Value) -> Self {
+        let mut json = body;
+        json["apiVersion"] = json!(kind.api().0);
+        json["kind"] = json!(kind.to_string());
+        json["metadata"] = json!({
+            "name": name,
+            "namespace": desired.names.namespace,
+            "labels": desired.names.labels(component),
+            "ownerReferences": owners(desired),
+        });
+        Self { key: (kind, name), json: without_nulls(json) }
+    }
+
+    fn annotated(mut self, annotations: Option<&BTreeMap<String, String>>) -> Self {
+        if let Some(annotations) = annotations.filter(|annotations| !annotations.is_empty()) {
+            let keys: Vec<_> = annotations.keys().map(String::as_str).collect();
+            self.json["metadata"]["annotations"] = json!(annotations);
+            self.json["metadata"]["annotations"][annotation::ANNOTATION_KEYS] =
+                json!(keys.join(","));
+        }
+        self
+    }
+
+    fn sealed(mut self) -> (ObjectKey, Value) {
+        self.json["metadata"]["annotations"][annotation::APPLIED] =
+            json!(digest(self.json.to_string()));
+        (self.key, self.json)
+    }
+}
+
+/// Lets `json!` take an `Option` for a field that is left out when unset.
+fn without_nulls(mut value: Value) -> Value {
+    fn strip(value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                fields.retain(|_, field| !field.is_null());
+                fields.values_mut().for_each(strip);
+            }
+            Value::Array(items) => items.iter_mut().for_each(strip),
+            _ => {}
+        }
+    }
+    strip(&mut value);
+    value
+}
+
+/// Charts and Go clients write `""` for "not set".
+fn text(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|text| !text.is_empty())
+}
+
+fn items<T: serde::Serialize>(list: &Option<Vec<T>>) -> impl Iterator<Item = Value> {
+    list.iter().flatten().map(|item| json!(item))
+}
+
+fn non_empty(list: Vec<Value>) -> Option<Vec<Value>> {
+    Some(list).filter(|list| !list.is_empty())
+}

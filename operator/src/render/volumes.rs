@@ -1,0 +1,226 @@
+//! Claims, volumes and mounts.
+
+use nebula_crds::{
+    Component, NebulaClusterSpec, SslCerts, StorageClaim, format_bytes, parse_quantity,
+};
+use serde_json::{Value, json};
+
+use super::{text, without_nulls};
+use crate::{
+    desired::Desired,
+    names::{annotation, data_template, flag_file, flag_file_of},
+};
+
+pub(super) const HOME: &str = "/usr/local/nebula";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClaimTemplate {
+    pub name: String,
+    pub bytes: u64,
+    pub class: Option<String>,
+}
+
+impl ClaimTemplate {
+    pub fn all(spec: &NebulaClusterSpec, component: Component) -> Vec<Self> {
+        let of = |name, claim: &StorageClaim| Self {
+            name,
+            bytes: claim.bytes().unwrap_or(0),
+            class: text(&claim.storage_class_name).map(str::to_owned),
+        };
+        let data = spec.data_claims(component).iter().enumerate();
+        let log = spec.daemon(component).log_volume_claim.iter();
+        let dumps = spec.coredump_preservation.iter().flat_map(|dumps| &dumps.volume_specs);
+        data.map(|(index, claim)| of(data_template(component, index), claim))
+            .chain(log.map(|claim| of(format!("{component}-log"), claim)))
+            .chain(dumps.map(|claim| of(format!("{component}-coredump"), claim)))
+            .collect()
+    }
+
+    /// The size, exactly, and with a unit where one fits.
+    pub fn quantity(&self) -> String {
+        let short = format_bytes(self.bytes);
+        let exact = parse_quantity(&short) == Some(u128::from(self.bytes) * 1000);
+        if exact { short } else { self.bytes.to_string() }
+    }
+
+    pub(super) fn render(&self, desired: &Desired, component: Component) -> Value {
+        let labels =
+            Some(&desired.components[component].labels).filter(|labels| !labels.is_empty());
+        json!({
+            "metadata": {
+                "name": self.name,
+                "labels": labels,
+                "annotations": labels.map(|labels| json!({ annotation::LABELS: json!(labels).to_string() })),
+            },
+            "spec": {
+                "accessModes": ["ReadWriteOnce"],
+                "storageClassName": self.class,
+                "resources": { "requests": { "storage": self.quantity() } },
+            },
+        })
+    }
+}
+
+/// One pod's claim, as the StatefulSet's controller would make it from an up-to-date template.
+pub fn claim(
+    desired: &Desired,
+    component: Component,
+    ordinal: u32,
+    template: &ClaimTemplate,
+) -> Value {
+    let mut claim = template.render(desired, component);
+    claim["apiVersion"] = json!("v1");
+    claim["kind"] = json!("PersistentVolumeClaim");
+    claim["metadata"]["name"] = json!(desired.names.claim(&template.name, component, ordinal));
+    for (key, value) in desired.names.labels(component.name()) {
+        claim["metadata"]["labels"][key] = json!(value);
+    }
+    without_nulls(claim)
+}
+
+pub(super) fn data_folder(index: usize) -> String {
+    if index == 0 { "data".into() } else { format!("data{index}") }
+}
+
+pub(super) fn uses_tls(spec: &NebulaClusterSpec, component: Component) -> bool {
+    let flags = ["enable_ssl", "enable_meta_ssl", "enable_graph_ssl", "enable_storage_ssl"];
+    flags.iter().any(|flag| spec.config(component).is_on(flag))
+}
+
+pub(super) fn mounts_server_certificates(spec: &NebulaClusterSpec, component: Component) -> bool {
+    uses_tls(spec, component)
+        && spec.ssl_certs.as_ref().is_some_and(|c| c.auto_mount_server_certs == Some(true))
+}
+
+/// A pod's volumes, and one container's mounts of them.
+#[derive(Default)]
+pub(super) struct Mounts {
+    pub(super) volumes: Vec<Value>,
+    pub(super) mounts: Vec<Value>,
+}
+
+impl Mounts {
+    /// What the daemon needs. `claims` are the StatefulSet's, which may lag the spec's.
+    pub(super) fn of_daemon(
+        desired: &Desired,
+        component: Component,
+        claims: &[ClaimTemplate],
+    ) -> Self {
+        let (spec, mut all) = (&desired.spec, Self::default());
+        if component != Component::Graphd {
+            for index in 0..spec.data_claims(component).len().max(1) {
+                all.folder(&data_template(component, index), &data_folder(index), claims);
+            }
+        }
+        // The image's own folders are root's, and the daemon is not.
+        all.folder(&format!("{component}-log"), "logs", claims);
+        all.folder("pids", "pids", claims);
+        if spec.coredump_preservation.is_some() {
+            all.folder(&format!("{component}-coredump"), "coredump", claims);
+        }
+
+        let (name, file) = (desired.names.workload(component), flag_file(component));
+        let key = flag_file_of(&desired.components[component].restart_hash);
+        all.volumes.push(json!({ "name": name, "configMap": { "name": name, "items": [{ "key": key, "path": file }] } }));
+        all.mounts.push(
+            json!({ "name": name, "mountPath": format!("{HOME}/etc/{file}"), "subPath": file }),
+        );
+
+        if let Some(certs) =
+            spec.ssl_certs.as_ref().filter(|_| mounts_server_certificates(spec, component))
+        {
+            let folder = format!("{HOME}/certs");
+            all.secret(
+                "server-crt",
+                &certs.server_secret,
+                key_or(&certs.server_cert, "tls.crt"),
+                &folder,
+                "server.crt",
+            );
+            all.secret(
+                "server-key",
+                &certs.server_secret,
+                key_or(&certs.server_key, "tls.key"),
+                &folder,
+                "server.key",
+            );
+            all.secret(
+                "ca-crt",
+                &certs.ca_secret,
+                key_or(&certs.ca_cert, "ca.crt"),
+                &folder,
+                "ca.crt",
+            );
+            let key = key_or(&certs.client_ca_cert, "ca.crt");
+            all.secret(
+                "server-client-ca-crt",
+                &certs.client_ca_secret,
+                key,
+                &folder,
+                "client-ca.crt",
+            );
+        }
+        if let Some(license) = spec.metad.license.as_ref().filter(|_| component == Component::Metad)
+        {
+            let key = key_or(&license.license_key, "nebula.license");
+            all.secret("nebula-license", &license.secret_name, key, HOME, "nebula.license");
+        }
+        all
+    }
+
+    /// What a client of the daemons needs for TLS.
+    pub(super) fn of_client(certs: &SslCerts, folder: &str) -> Self {
+        let mut all = Self::default();
+        all.secret(
+            "client-crt",
+            &certs.client_secret,
+            key_or(&certs.client_cert, "tls.crt"),
+            folder,
+            "client.crt",
+        );
+        all.secret(
+            "client-key",
+            &certs.client_secret,
+            key_or(&certs.client_key, "tls.key"),
+            folder,
+            "client.key",
+        );
+        all.secret(
+            "client-ca-crt",
+            &certs.ca_secret,
+            key_or(&certs.ca_cert, "ca.crt"),
+            folder,
+            "ca.crt",
+        );
+        all
+    }
+
+    /// The mounts of the volumes whose names start with `prefix`.
+    pub(super) fn named(&self, prefix: &str) -> Vec<Value> {
+        let wanted =
+            |mount: &&Value| mount["name"].as_str().is_some_and(|name| name.starts_with(prefix));
+        self.mounts.iter().filter(wanted).cloned().collect()
+    }
+
+    fn folder(&mut self, name: &str, folder: &str, claims: &[ClaimTemplate]) {
+        let claimed = claims.iter().any(|claim| claim.name == name);
+        if !claimed {
+            self.volumes.push(json!({ "name": name, "emptyDir": {} }));
+        }
+        self.mounts.push(json!({
+            "name": name,
+            "mountPath": format!("{HOME}/{folder}"),
+            "subPath": claimed.then_some(folder),
+        }));
+    }
+
+    fn secret(&mut self, name: &str, secret: &Option<String>, key: &str, folder: &str, file: &str) {
+        let Some(secret) = text(secret) else { return };
+        self.volumes.push(json!({ "name": name, "secret": { "secretName": secret, "items": [{ "key": key, "path": file }] } }));
+        self.mounts.push(json!({ "name": name, "mountPath": format!("{folder}/{file}"), "subPath": file, "readOnly": true }));
+    }
+}
+
+fn key_or<'a>(key: &'a Option<String>, default: &'a str) -> &'a str {
+    text(key).unwrap_or(default)
+}

@@ -1,0 +1,82 @@
+//! A component's StatefulSet, ConfigMaps and disruption budget.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nebula_crds::Component;
+use serde_json::{Value, json};
+
+use super::{Live, Rendered, flags, non_empty, template};
+use crate::{
+    desired::Desired,
+    facts::Kind,
+    names::{annotation, label},
+};
+
+fn object(desired: &Desired, kind: Kind, component: Component, body: Value) -> Value {
+    Rendered::new(desired, kind, desired.names.workload(component), component.name(), body).json
+}
+
+pub fn stateful_set(desired: &Desired, component: Component, replicas: u32) -> Value {
+    let claims =
+        desired.components[component].claims.iter().map(|claim| claim.render(desired, component));
+    let body = json!({ "spec": {
+        "replicas": replicas,
+        "serviceName": desired.names.headless_service(component),
+        // No metad is ready without its peers, and only the operator picks a pod to restart.
+        "podManagementPolicy": "Parallel",
+        "updateStrategy": { "type": "OnDelete" },
+        "selector": { "matchLabels": desired.names.labels(component.name()) },
+        "template": template(desired, component, &Live::of(desired, component, None)),
+        "volumeClaimTemplates": non_empty(claims.collect()),
+    }});
+    object(desired, Kind::StatefulSet, component, body)
+}
+
+/// The ConfigMap with the current flag file under each of `keys`.
+pub fn config_map(
+    desired: &Desired,
+    component: Component,
+    keys: &[String],
+    runtime_flags: &BTreeSet<String>,
+) -> Value {
+    let file = flags::file(&desired.spec, component);
+    let data: BTreeMap<_, _> = keys.iter().map(|key| (key, &file)).collect();
+    let mut map = object(desired, Kind::ConfigMap, component, json!({ "data": data }));
+    if !runtime_flags.is_empty() {
+        let list = runtime_flags.iter().map(String::as_str).collect::<Vec<_>>().join(",");
+        map["metadata"]["annotations"][annotation::RUNTIME_FLAGS] = json!(list);
+    }
+    map
+}
+
+pub fn zone_map(
+    desired: &Desired,
+    component: Component,
+    entries: &BTreeMap<String, String>,
+) -> Value {
+    let body = json!({ "data": entries });
+    Rendered::new(
+        desired,
+        Kind::ConfigMap,
+        desired.names.zone_map(component),
+        component.name(),
+        body,
+    )
+    .json
+}
+
+/// A budget over the pods that are caught up. A replacement lacks that label, so the budget stays
+/// shut until the operator has seen it catch up; one that followed readiness would open too early.
+pub fn budget(desired: &Desired, component: Component, min_available: u32) -> Value {
+    let body = json!({ "spec": {
+        "minAvailable": min_available,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        "selector": {
+            "matchLabels": desired.names.labels(component.name()),
+            "matchExpressions": [{ "key": label::CAUGHT_UP, "operator": "Exists" }],
+        },
+    }});
+    let mut budget = object(desired, Kind::PodDisruptionBudget, component, body);
+    budget["metadata"]["annotations"][annotation::APPLIED] = json!(min_available.to_string());
+    budget
+}

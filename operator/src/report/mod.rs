@@ -1,0 +1,44 @@
+//! Turns a plan's reasons and actions into status and words. Pure.
+
+mod conditions;
+mod describe;
+mod workloads;
+
+pub use conditions::unreadable;
+pub use describe::{describe, is_noteworthy};
+use nebula_crds::{Component, NebulaClusterStatus, StoragedStatus};
+
+use crate::{desired::Desired, facts::Observed, plan::Plan};
+
+/// The status after `plan`. It has no value that ticks, so a settled cluster costs no write.
+pub fn status(
+    desired: &Desired,
+    seen: &Observed,
+    plan: &Plan,
+    stored: &NebulaClusterStatus,
+) -> NebulaClusterStatus {
+    let component = |component| {
+        workloads::component(desired, seen, plan, component, stored.component(component))
+    };
+    let (hosts, leaders_counted_at) = workloads::hosts(seen, &stored.storaged);
+    let findings = conditions::findings(&plan.reasons);
+    let catalogue = seen.meta.as_ref().ok();
+    NebulaClusterStatus {
+        observed_generation: seen.lifecycle.generation,
+        version: catalogue
+            .map(|catalogue| catalogue.version.clone())
+            .or_else(|| stored.version.clone()),
+        conditions: conditions::all(seen, plan, &findings, stored),
+        findings,
+        metad: component(Component::Metad),
+        storaged: StoragedStatus {
+            component: component(Component::Storaged),
+            hosts_added: hosts.iter().any(|host| host.state != "UNREGISTERED"),
+            hosts,
+            leaders_counted_at,
+            movement: plan.movement,
+        },
+        graphd: component(Component::Graphd),
+        ledger: plan.ledger.clone(),
+    }
+}
