@@ -12,7 +12,7 @@ mod thrift;
 pub use client::Client;
 #[cfg(fuzzing)]
 pub use gateway::decode_every_way;
-pub use gateway::{Gateway, Routes};
+pub use gateway::{Gateway, Routes, Tls, TlsSettings};
 pub use proto::{Failure, FailureKind, Host};
 
 /// The messages and service of `proto/meta_admin.proto`.

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::MutexGuard;
 
 use super::{
-    Routes,
+    Routes, Tls,
     replies::{self, check_code},
     requests::{self, Request},
 };
@@ -25,6 +25,7 @@ pub(super) struct Leader {
     pub(super) host: Host,
     pub(super) version: String,
     connection: Connection,
+    tls: Option<Tls>,
 }
 
 /// The use of the kept connection for one gRPC call.
@@ -47,7 +48,7 @@ impl Meta<'_> {
 
     async fn call_once(&mut self, request: &Request) -> Result<Reply, Failure> {
         // Taken out for the call, so that a failure or a cancellation discards the connection.
-        let mut leader = match self.kept.take() {
+        let mut leader = match self.kept.take().filter(|kept| kept.tls == self.routes.tls) {
             Some(leader) => leader,
             None => find(self.routes).await?,
         };
@@ -115,5 +116,5 @@ async fn greet(routes: &Routes, metad: &Host) -> Result<Leader, Failure> {
         let message = format!("it belongs to another cluster, whose metads are {members:.300}");
         return Err(Failure::of(FailureKind::WrongCluster, message));
     }
-    Ok(Leader { host: metad.clone(), version, connection })
+    Ok(Leader { host: metad.clone(), version, connection, tls: routes.tls.clone() })
 }

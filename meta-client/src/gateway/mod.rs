@@ -7,6 +7,7 @@ mod recorded;
 mod replies;
 mod requests;
 mod routes;
+mod tls;
 mod topology;
 
 use std::{
@@ -17,6 +18,7 @@ use std::{
 use leader::{Leader, Meta};
 use requests::{JOB_ACROSS_ZONES, JOB_LEADERS, JOB_WITHIN_ZONES};
 pub use routes::Routes;
+pub use tls::{Tls, TlsSettings};
 use tokio::sync::Mutex;
 use tonic::{Request, Response, Status};
 
@@ -42,7 +44,8 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Says where the daemons are now. The connection to the meta leader is kept.
+    /// Says where the daemons are now. The connection to the meta leader is kept, unless the TLS
+    /// settings differ.
     pub fn route(&self, routes: Routes) {
         *self.routes.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(routes);
     }
