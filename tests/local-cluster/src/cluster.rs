@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ObjectMeta, PostParams};
@@ -56,8 +57,8 @@ impl LocalCluster {
             .await
             .context("cannot start the local cluster")?;
         let client = control_plane.credentials.client(MACHINERY_USER).await?;
-        storage::add_class(&client, DEFAULT_STORAGE_CLASS, VolumeTopology::Node).await?;
-        storage::add_class(&client, ZONAL_STORAGE_CLASS, VolumeTopology::Zone).await?;
+        storage::add_class(&client, DEFAULT_STORAGE_CLASS, VolumeTopology::Node, true).await?;
+        storage::add_class(&client, ZONAL_STORAGE_CLASS, VolumeTopology::Zone, true).await?;
 
         let journal = Journal::create(&control_plane.folder().join("nodes.log"))?;
         let runtime = Arc::new(StandInRuntime::default());
@@ -111,6 +112,23 @@ impl LocalCluster {
         Ok(path)
     }
 
+    /// Writes a kubeconfig file with a real token of an existing ServiceAccount.
+    ///
+    /// Its requests are audited under [`service_account_user`](crate::service_account_user).
+    pub async fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> Result<PathBuf> {
+        self.service_account_kubeconfig_via(namespace, name, self.api_address()).await
+    }
+
+    /// Like [`Self::service_account_kubeconfig`], but through a TCP proxy.
+    pub async fn service_account_kubeconfig_via(
+        &self,
+        namespace: &str,
+        name: &str,
+        proxy: SocketAddr,
+    ) -> Result<PathBuf> {
+        self.control_plane.credentials.issue_kubeconfig(namespace, name, proxy).await
+    }
+
     /// The programs that this cluster runs.
     pub fn binaries(&self) -> &Binaries {
         &self.binaries
@@ -123,6 +141,11 @@ impl LocalCluster {
 
     /// Every request of `user` that has been answered, oldest first.
     pub fn requests_of(&self, user: &str) -> Result<Vec<ApiRequest>> {
+        Ok(self.timed_requests_of(user)?.into_iter().map(|(_, request)| request).collect())
+    }
+
+    /// Like [`Self::requests_of`], each with the time at which the API server received it.
+    pub fn timed_requests_of(&self, user: &str) -> Result<Vec<(Timestamp, ApiRequest)>> {
         self.control_plane.requests_of(user)
     }
 
@@ -134,9 +157,18 @@ impl LocalCluster {
         wait_for_service_account(&self.admin, name).await
     }
 
-    /// Adds a `WaitForFirstConsumer` class whose volumes are deleted with their claims.
+    /// Adds a `WaitForFirstConsumer` class whose volumes can grow, and are deleted with their claims.
     pub async fn add_storage_class(&self, name: &str, topology: VolumeTopology) -> Result<()> {
-        storage::add_class(&self.admin, name, topology).await
+        storage::add_class(&self.admin, name, topology, true).await
+    }
+
+    /// Like [`Self::add_storage_class`], but the API server refuses to grow its claims.
+    pub async fn add_fixed_size_storage_class(
+        &self,
+        name: &str,
+        topology: VolumeTopology,
+    ) -> Result<()> {
+        storage::add_class(&self.admin, name, topology, false).await
     }
 
     /// The stand-in behind the pods of one NebulaGraph cluster. It outlives them.
@@ -147,15 +179,18 @@ impl LocalCluster {
     /// Adds a Ready node.
     pub async fn add_node(&self, spec: NodeSpec) -> Result<()> {
         let name = spec.name.clone();
+        self.set_faults(|faults| faults.removed_nodes.remove(&name));
         self.nodes.add(spec).await.with_context(|| format!("cannot add node {name}"))?;
         self.set_faults(|faults| faults.down_nodes.remove(&name));
         Ok(())
     }
 
-    /// Deletes a node and its pods. Volumes stay tied to its name.
+    /// Deletes a node, its pods and any that are bound to it later. Volumes stay tied to its name.
     pub async fn remove_node(&self, name: &str) -> Result<()> {
         self.set_faults(|faults| faults.down_nodes.insert(name.into()));
-        self.nodes.remove(name).await
+        self.nodes.remove(name).await?;
+        self.set_faults(|faults| faults.removed_nodes.insert(name.into()));
+        Ok(())
     }
 
     /// Cuts a node's power, and returns when none of its pods is Ready.
@@ -183,6 +218,16 @@ impl LocalCluster {
     /// Lets new pods onto a node again.
     pub async fn uncordon(&self, node: &str) -> Result<()> {
         self.nodes.set_unschedulable(node, false).await
+    }
+
+    /// Taints a node, in place of any taint of that key. Even `NoExecute` evicts nothing.
+    pub async fn add_taint(&self, node: &str, key: &str, value: &str, effect: &str) -> Result<()> {
+        self.nodes.set_taints(node, key, value, &[effect]).await
+    }
+
+    /// Removes a node's taints of this key.
+    pub async fn remove_taint(&self, node: &str, key: &str) -> Result<()> {
+        self.nodes.set_taints(node, key, "", &[]).await
     }
 
     /// Makes main containers with this image wait in `ImagePullBackOff` when they next start.

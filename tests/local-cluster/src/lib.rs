@@ -23,7 +23,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use binaries::{Binaries, KUBERNETES_VERSION};
 pub use cluster::LocalCluster;
-pub use control_plane::{ADMIN_USER, ApiRequest, OPERATOR_USER};
+pub use control_plane::{ADMIN_USER, ApiRequest, OPERATOR_USER, service_account_user};
 pub use nodes::{NodeSpec, ZONE_LABEL};
 pub use storage::{DEFAULT_STORAGE_CLASS, VolumeTopology, ZONAL_STORAGE_CLASS};
 pub use supervised::{Signal, Supervised};

@@ -122,25 +122,36 @@ impl Nodes {
     }
 
     pub(crate) async fn set_reachable(&self, name: &str, reachable: bool) -> Result<()> {
-        let spec = self.api.get(name).await?.spec.unwrap_or_default();
-        let mut taints = spec.taints.unwrap_or_default();
-        taints.retain(|taint| taint.key != UNREACHABLE_TAINT);
-        if !reachable {
-            taints.extend(["NoSchedule", "NoExecute"].map(|effect| Taint {
-                key: UNREACHABLE_TAINT.into(),
+        let effects: &[_] = if reachable { &[] } else { &["NoSchedule", "NoExecute"] };
+        self.set_taints(name, UNREACHABLE_TAINT, "", effects).await?;
+        let patch = json!({ "status": { "conditions": [ready_condition(reachable)] } });
+        self.api.patch_status(name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        Ok(())
+    }
+
+    /// Replaces the node's taints of `key` with one for each of `effects`.
+    pub(crate) async fn set_taints(
+        &self,
+        name: &str,
+        key: &str,
+        value: &str,
+        effects: &[&str],
+    ) -> Result<()> {
+        loop {
+            let mut node = self.api.get(name).await?;
+            let taints = node.spec.get_or_insert_default().taints.get_or_insert_default();
+            taints.retain(|taint| taint.key != key);
+            taints.extend(effects.iter().map(|&effect| Taint {
+                key: key.into(),
                 effect: effect.into(),
-                value: None,
+                value: Some(value.into()),
                 time_added: Some(kubelet::now()),
             }));
+            match self.api.replace(name, &PostParams::default(), &node).await {
+                Err(kube::Error::Api(status)) if status.is_conflict() => {}
+                result => return Ok(result.map(drop)?),
+            }
         }
-        let patch = Patch::Merge(json!({
-            "spec": { "taints": taints },
-            "status": { "conditions": [ready_condition(reachable)] },
-        }));
-        // Each endpoint takes its own half of the patch.
-        self.api.patch(name, &PatchParams::default(), &patch).await?;
-        self.api.patch_status(name, &PatchParams::default(), &patch).await?;
-        Ok(())
     }
 
     pub(crate) async fn wait_until_no_pod_is_ready(&self, name: &str) -> Result<()> {

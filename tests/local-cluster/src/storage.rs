@@ -1,4 +1,4 @@
-//! Storage classes, and the provisioner that makes and deletes their volumes.
+//! Storage classes, and the provisioner that makes, grows and deletes their volumes.
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -10,7 +10,8 @@ use futures::StreamExt;
 use futures::stream::{BoxStream, select_all};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
-use kube::api::{DeleteParams, PostParams};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::runtime::reflector::{self, ObjectRef, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -42,7 +43,12 @@ pub enum VolumeTopology {
     Zone,
 }
 
-pub(crate) async fn add_class(client: &Client, name: &str, topology: VolumeTopology) -> Result<()> {
+pub(crate) async fn add_class(
+    client: &Client,
+    name: &str,
+    topology: VolumeTopology,
+    expands: bool,
+) -> Result<()> {
     let key = match topology {
         VolumeTopology::Node => HOSTNAME_LABEL,
         VolumeTopology::Zone => ZONE_LABEL,
@@ -55,13 +61,14 @@ pub(crate) async fn add_class(client: &Client, name: &str, topology: VolumeTopol
         },
         "provisioner": PROVISIONER,
         "parameters": { TOPOLOGY_KEY: key },
+        "allowVolumeExpansion": expands,
         "volumeBindingMode": "WaitForFirstConsumer",
     }))?;
     Api::all(client.clone()).create(&PostParams::default(), &class).await?;
     Ok(())
 }
 
-/// Provisions and reclaims volumes until dropped.
+/// Provisions, grows and reclaims volumes until dropped.
 pub(crate) async fn provision(client: Client, runtime: Arc<dyn Runtime>, journal: Journal) {
     let (claims, claim_changes) = mirror(&client);
     let (volumes, volume_changes) = mirror(&client);
@@ -72,6 +79,7 @@ pub(crate) async fn provision(client: Client, runtime: Arc<dyn Runtime>, journal
     loop {
         let _ = tokio::time::timeout(RETRY_PERIOD, changes.next()).await;
         provisioner.serve_claims().await;
+        provisioner.grow_volumes().await;
         provisioner.delete_released_volumes().await;
     }
 }
@@ -130,7 +138,7 @@ impl Provisioner {
             .and_then(|key| Some((key.as_str(), node.labels().get(key)?.as_str())))
             .unwrap_or((HOSTNAME_LABEL, node_name));
         let spec = claim.spec.clone().unwrap_or_default();
-        let name = format!("pvc-{}", claim.uid().context("the claim has no UID")?);
+        let name = volume_name(claim).context("the claim has no UID")?;
         let volume: PersistentVolume = from_value(json!({
             "metadata": { "name": name, "annotations": { PROVISIONED_BY: PROVISIONER } },
             "spec": {
@@ -152,6 +160,33 @@ impl Provisioner {
         }
     }
 
+    async fn grow_volumes(&self) {
+        for claim in self.claims.state() {
+            let Some((volume, size)) = pending_growth(&claim) else { continue };
+            if let Err(error) = self.grow(&claim, &volume, size).await {
+                self.journal.note(claim.name_any(), error);
+            }
+        }
+    }
+
+    async fn grow(
+        &self,
+        claim: &PersistentVolumeClaim,
+        volume: &str,
+        size: &Quantity,
+    ) -> Result<()> {
+        let (params, grown) = (PatchParams::default(), json!({ "capacity": { "storage": size } }));
+        Api::<PersistentVolume>::all(self.client.clone())
+            .patch(volume, &params, &Patch::Merge(json!({ "spec": grown })))
+            .await?;
+        let status = json!({ "metadata": { "uid": claim.uid() }, "status": grown });
+        let namespace = claim.namespace().unwrap_or_default();
+        Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &namespace)
+            .patch_status(&claim.name_any(), &params, &Patch::Merge(status))
+            .await?;
+        Ok(())
+    }
+
     async fn delete_released_volumes(&self) {
         let api = Api::<PersistentVolume>::all(self.client.clone());
         for volume in self.volumes.state_filter(is_due_for_deletion) {
@@ -162,6 +197,20 @@ impl Provisioner {
             }
         }
     }
+}
+
+fn volume_name(claim: &PersistentVolumeClaim) -> Option<String> {
+    Some(format!("pvc-{}", claim.uid()?))
+}
+
+/// The volume made for `claim`, and the size that it lacks so far.
+///
+/// The API server refuses to shrink a claim, and to grow one whose class forbids it.
+fn pending_growth(claim: &PersistentVolumeClaim) -> Option<(String, &Quantity)> {
+    let (spec, volume) = (claim.spec.as_ref()?, volume_name(claim)?);
+    let wanted = spec.resources.as_ref()?.requests.as_ref()?.get("storage")?;
+    let present = claim.status.as_ref()?.capacity.as_ref()?.get("storage")?;
+    (spec.volume_name.as_ref() == Some(&volume) && wanted != present).then_some((volume, wanted))
 }
 
 fn is_due_for_deletion(volume: &PersistentVolume) -> bool {

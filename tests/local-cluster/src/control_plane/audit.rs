@@ -5,6 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -41,6 +43,7 @@ struct Entry {
     id: String,
     verb: String,
     user: User,
+    request_received_timestamp: MicroTime,
     #[serde(default)]
     object_ref: Object,
     #[serde(default)]
@@ -80,7 +83,7 @@ pub(super) fn policy() -> Value {
     })
 }
 
-pub(super) fn requests_of(user: &str, log: &Path) -> Result<Vec<ApiRequest>> {
+pub(super) fn requests_of(user: &str, log: &Path) -> Result<Vec<(Timestamp, ApiRequest)>> {
     let log = fs::read(log).context("cannot read the audit log")?;
     let mark = format!(r#""username":"{user}""#);
     let mut seen = HashSet::new();
@@ -95,7 +98,8 @@ pub(super) fn requests_of(user: &str, log: &Path) -> Result<Vec<ApiRequest>> {
         if entry.user.username == user && seen.insert(entry.id) {
             let Object { resource, subresource, namespace, name } = entry.object_ref;
             let (verb, code) = (entry.verb, entry.response_status.code);
-            requests.push(ApiRequest { verb, resource, subresource, namespace, name, code });
+            let request = ApiRequest { verb, resource, subresource, namespace, name, code };
+            requests.push((entry.request_received_timestamp.0, request));
         }
     }
     Ok(requests)

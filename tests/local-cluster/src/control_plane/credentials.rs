@@ -5,10 +5,13 @@ use std::io::Read;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use k8s_openapi::api::authentication::v1::TokenRequest;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::api::PostParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
-use serde_json::json;
+use kube::{Api, Client, Config};
+use serde_json::{from_value, json, to_value};
 
 /// The user that may do anything.
 pub const ADMIN_USER: &str = "admin";
@@ -18,6 +21,13 @@ pub const OPERATOR_USER: &str = "nebula-operator";
 pub(crate) const MACHINERY_USER: &str = "local-cluster";
 
 const USERS: [&str; 3] = [ADMIN_USER, OPERATOR_USER, MACHINERY_USER];
+
+const TOKEN_SECONDS: u32 = 24 * 60 * 60;
+
+/// The name under which a ServiceAccount's requests are authorised and audited.
+pub fn service_account_user(namespace: &str, name: &str) -> String {
+    format!("system:serviceaccount:{namespace}:{name}")
+}
 
 pub(crate) struct Credentials {
     folder: PathBuf,
@@ -57,11 +67,47 @@ impl Credentials {
 
     pub(crate) fn write_kubeconfig(&self, user: &str, server: SocketAddr, to: &Path) -> Result<()> {
         let token = self.secret_by_user.iter().find(|(name, _)| *name == user).map(|it| &it.1);
+        self.write(user, token.context("no such user")?, "default", server, to)
+    }
+
+    /// Like a pod's own credentials, the file defaults to the account's namespace.
+    pub(crate) async fn issue_kubeconfig(
+        &self,
+        namespace: &str,
+        account: &str,
+        server: SocketAddr,
+    ) -> Result<PathBuf> {
+        let user = service_account_user(namespace, account);
+        let accounts =
+            Api::<ServiceAccount>::namespaced(self.client(MACHINERY_USER).await?, namespace);
+        let request: TokenRequest =
+            from_value(json!({ "spec": { "audiences": [], "expirationSeconds": TOKEN_SECONDS } }))?;
+        let issued: TokenRequest = accounts
+            .create_subresource("token", account, &PostParams::default(), &request)
+            .await
+            .with_context(|| format!("cannot get a token for {user}"))?;
+        let token = to_value(issued)?["status"]["token"].take();
+        // A file of its own each time, as a program may be reading an earlier one. No colon, which
+        // KUBECONFIG takes for a separator.
+        let path = self.kubeconfig(&format!("{namespace}.{account}.{:08x}", fastrand::u32(..)));
+        self.write(&user, token.as_str().context("no token came")?, namespace, server, &path)?;
+        Ok(path)
+    }
+
+    fn write(
+        &self,
+        user: &str,
+        token: &str,
+        namespace: &str,
+        server: SocketAddr,
+        to: &Path,
+    ) -> Result<()> {
+        let context = json!({ "cluster": "local", "user": user, "namespace": namespace });
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "current-context": "local",
-            "contexts": [{ "name": "local", "context": { "cluster": "local", "user": user } }],
+            "contexts": [{ "name": "local", "context": context }],
             "users": [{ "name": user, "user": { "token": token } }],
             "clusters": [{ "name": "local", "cluster": {
                 "server": format!("https://{server}"),

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::select_all;
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{GetParams, PostParams};
@@ -22,7 +23,7 @@ use kube::{Api, Client, ResourceExt};
 use tokio::net::TcpSocket;
 
 pub use audit::ApiRequest;
-pub use credentials::{ADMIN_USER, OPERATOR_USER};
+pub use credentials::{ADMIN_USER, OPERATOR_USER, service_account_user};
 pub(crate) use credentials::{Credentials, MACHINERY_USER};
 
 use crate::folder::Folder;
@@ -82,7 +83,7 @@ impl ControlPlane {
         self.folder.path()
     }
 
-    pub(crate) fn requests_of(&self, user: &str) -> Result<Vec<ApiRequest>> {
+    pub(crate) fn requests_of(&self, user: &str) -> Result<Vec<(Timestamp, ApiRequest)>> {
         audit::requests_of(user, &self.audit_log())
     }
 

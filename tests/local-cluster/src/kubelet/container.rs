@@ -17,6 +17,12 @@ pub(super) fn main_container(pod: &Pod) -> Option<&v1::Container> {
     pod.spec.as_ref()?.containers.first()
 }
 
+/// The exporter and the console are not run: they are Ready as soon as they could start.
+pub(super) fn is_add_on(pod: &Pod) -> bool {
+    let component = pod.labels().get("app.kubernetes.io/component");
+    component.is_some_and(|name| name == "exporter" || name == "console")
+}
+
 pub(super) fn resolve(pod: &Pod, ip: Ipv4Addr, volumes: &Volumes) -> Result<Container> {
     let spec = pod.spec.as_ref().context("the pod has no spec")?;
     let main = main_container(pod).context("the pod has no container")?;
@@ -34,6 +40,7 @@ pub(super) fn resolve(pod: &Pod, ip: Ipv4Addr, volumes: &Volumes) -> Result<Cont
     Ok(Container {
         namespace,
         pod_labels: pod.labels().clone(),
+        pod_annotations: pod.annotations().clone(),
         ip,
         fqdn,
         argv: words.map(|word| expand(word, &env)).collect(),

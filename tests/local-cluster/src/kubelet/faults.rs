@@ -9,6 +9,7 @@ use kube::ResourceExt;
 #[derive(Default)]
 pub(crate) struct Faults {
     pub(crate) down_nodes: HashSet<String>,
+    pub(crate) removed_nodes: HashSet<String>,
     pub(crate) unpullable_images: HashSet<String>,
     pub(crate) crash_looping: HashSet<PodName>,
     /// A container dies when its pod's count passes the one it started under.
@@ -19,6 +20,7 @@ pub(crate) struct Faults {
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct PodFaults {
     pub(super) node_down: bool,
+    pub(super) node_removed: bool,
     pub(super) unpullable: bool,
     pub(super) crash_looping: bool,
     pub(super) kills: u64,
@@ -31,6 +33,7 @@ impl Faults {
         let image = pod.spec.as_ref().and_then(|spec| spec.containers.first()?.image.as_ref());
         PodFaults {
             node_down: node.is_some_and(|node| self.down_nodes.contains(node)),
+            node_removed: node.is_some_and(|node| self.removed_nodes.contains(node)),
             unpullable: image.is_some_and(|image| self.unpullable_images.contains(image)),
             crash_looping: self.crash_looping.contains(&name),
             kills: self.kills.get(&name).copied().unwrap_or_default(),

@@ -18,7 +18,7 @@ const SETTLED_PERIOD: Duration = Duration::from_secs(1);
 /// Yields a container's readiness whenever it changes, and never ends. It starts unready.
 pub(super) fn readiness(container: &Container, ip: Ipv4Addr) -> Result<BoxStream<'static, bool>> {
     let Some(probe) = &container.readiness_probe else {
-        return Ok(stream::iter([true]).chain(stream::pending()).boxed());
+        return Ok(always_ready());
     };
     let prober = Prober::new(probe, container, ip)?;
     let changes = stream::unfold((prober, false), |(prober, ready)| async move {
@@ -30,6 +30,10 @@ pub(super) fn readiness(container: &Container, ip: Ipv4Addr) -> Result<BoxStream
         Some((!ready, (prober, !ready)))
     });
     Ok(changes.boxed())
+}
+
+pub(super) fn always_ready() -> BoxStream<'static, bool> {
+    stream::iter([true]).chain(stream::pending()).boxed()
 }
 
 struct Prober {

@@ -24,7 +24,7 @@ use super::status::{self, Report};
 use super::volumes::{self, Volumes};
 use super::{Kubelet, finish_deletion, now, probe};
 use crate::addresses::PodAddress;
-use crate::runtime::{Container, Process};
+use crate::runtime::{Container, Idle, Process};
 
 const RETRY_PERIOD: Duration = Duration::from_millis(300);
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
@@ -86,6 +86,10 @@ impl Worker {
 
     async fn sync(&mut self, faults: PodFaults) -> Result<()> {
         self.suffer(faults);
+        // The scheduler may still bind a pod to a node that has just gone.
+        if faults.node_removed {
+            return finish_deletion(&self.kubelet.client, &self.pod).await;
+        }
         if faults.node_down {
             return self.publish(status::on_lost_node(&self.published)).await;
         }
@@ -145,22 +149,25 @@ impl Worker {
         self.report.state = ContainerState { running, ..ContainerState::default() };
         let started = if self.faults.crash_looping {
             Err(anyhow!("the test makes this pod crash"))
+        } else if let Some(container) = &container {
+            self.kubelet.runtime.start(container).await
         } else {
-            self.kubelet.runtime.start(&container).await
+            Ok(Box::new(Idle) as _)
         };
         match started {
             Ok(process) => {
-                self.kubelet.journal.note(&self.name, format!("started at {}", container.ip));
+                let place = container.map_or("idle".into(), |it| format!("at {}", it.ip));
+                self.kubelet.journal.note(&self.name, format!("started {place}"));
                 self.stage = Stage::Running { process, readiness };
             }
             Err(error) => self.exited(1, "Error", Some(format!("{error:#}"))),
         }
     }
 
-    /// A failure comes with the reason under which a real kubelet would wait.
+    /// An add-on has no container to run. A failure comes with the reason for waiting.
     async fn prepare(
         &mut self,
-    ) -> Result<(Container, BoxStream<'static, bool>), (&'static str, anyhow::Error)> {
+    ) -> Result<(Option<Container>, BoxStream<'static, bool>), (&'static str, anyhow::Error)> {
         let creating = |error| ("ContainerCreating", error);
         let misconfigured = |error| ("CreateContainerConfigError", error);
 
@@ -176,8 +183,11 @@ impl Worker {
                 ("ErrImagePull", anyhow!("failed to pull image {image:?}: not found"))
             });
         }
+        if container::is_add_on(&self.pod) {
+            return Ok((None, probe::always_ready()));
+        }
         let container = container::resolve(&self.pod, ip, &volumes).map_err(misconfigured)?;
-        Ok((container, probe::readiness(main, ip).map_err(misconfigured)?))
+        Ok((Some(container), probe::readiness(main, ip).map_err(misconfigured)?))
     }
 
     fn ip(&mut self) -> Result<Ipv4Addr> {

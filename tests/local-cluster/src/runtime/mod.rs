@@ -1,7 +1,9 @@
 //! The seam between the kubelet and whatever plays the part of a container.
 
 mod command_line;
+mod idle;
 mod known_flags;
+mod official_script;
 mod stand_in;
 
 use std::collections::BTreeMap;
@@ -11,7 +13,11 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::Result;
 use futures::future::BoxFuture;
 
+pub(crate) use idle::Idle;
 pub(crate) use stand_in::StandInRuntime;
+
+/// Contents by path.
+pub(crate) type Files = BTreeMap<PathBuf, Vec<u8>>;
 
 /// Runs containers, and keeps what they write to their volumes.
 pub(crate) trait Runtime: Send + Sync {
@@ -36,14 +42,15 @@ pub(crate) trait Process: Send {
 pub(crate) struct Container {
     pub(crate) namespace: String,
     pub(crate) pod_labels: BTreeMap<String, String>,
+    pub(crate) pod_annotations: BTreeMap<String, String>,
     pub(crate) ip: Ipv4Addr,
     /// The pod's name in cluster DNS; just its host name if it has no subdomain.
     pub(crate) fqdn: String,
     pub(crate) argv: Vec<String>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) working_dir: Option<PathBuf>,
-    /// What is mounted from ConfigMaps, by absolute path.
-    pub(crate) files: BTreeMap<PathBuf, String>,
+    /// What is mounted from ConfigMaps and Secrets, by absolute path.
+    pub(crate) files: Files,
     pub(crate) mounts: Vec<Mount>,
 }
 
@@ -65,6 +72,10 @@ pub(crate) enum VolumeId {
 }
 
 impl Container {
+    pub(crate) fn hostname(&self) -> &str {
+        self.fqdn.split_once('.').map_or(&self.fqdn, |(hostname, _)| hostname)
+    }
+
     /// The innermost mount that covers the absolute `path`.
     pub(crate) fn mount_over(&self, path: &Path) -> Option<&Mount> {
         let covering = self.mounts.iter().filter(|mount| path.starts_with(&mount.path));

@@ -11,6 +11,7 @@ use nebula_stand_in::{Daemon, Role, StandIn};
 
 use super::command_line::{Flags, effective_flags};
 use super::known_flags::is_known;
+use super::official_script::daemon_argv;
 use super::{Container, Process, Runtime, VolumeId, resolve};
 use crate::lock;
 
@@ -67,7 +68,8 @@ impl Process for nebula_stand_in::Process {
 
 /// The daemon that the container would run, and its HTTP port.
 fn daemon_in(container: &Container) -> Result<(Daemon, u16)> {
-    let (program, arguments) = container.argv.split_first().context("the command is empty")?;
+    let argv = daemon_argv(container)?;
+    let (program, arguments) = argv.split_first().context("the command is empty")?;
     let role = match program.as_str() {
         "/usr/local/nebula/bin/nebula-metad" => Role::Meta,
         "/usr/local/nebula/bin/nebula-storaged" => Role::Storage,
@@ -81,7 +83,7 @@ fn daemon_in(container: &Container) -> Result<(Daemon, u16)> {
         "share/resources is not in the working directory"
     );
 
-    let read_file = |path: &str| container.files.get(&resolve(home, path)).map(String::as_str);
+    let read_file = |path: &str| str::from_utf8(container.files.get(&resolve(home, path))?).ok();
     let mut flags = logging_defaults(container);
     flags.extend(effective_flags(arguments, |flag| is_known(role, flag), read_file)?);
     let data_paths = flags.get("data_path").into_iter().flat_map(|paths| paths.split(','));

@@ -4,4 +4,5 @@ mod access;
 mod cleanup;
 mod pods;
 mod scheduling;
+mod volumes;
 mod workloads;

@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::api::DeleteParams;
 use kube::{Api, ResourceExt};
 use nebula_local_cluster::{LocalCluster, NodeSpec, wait_for};
+use serde_json::json;
 
 use crate::workloads::{self, NAMESPACE, PATIENCE, container, first_host, pod_in_state, pods};
 
@@ -85,6 +86,32 @@ async fn readiness_follows_the_daemon_and_data_follows_the_claim() -> Result<()>
     pod_in_state(&cluster, METAD, "Ready").await?;
     assert!(!is_registered());
     Ok(())
+}
+
+#[tokio::test]
+async fn add_ons_just_run_and_only_official_pods_may_use_a_shell() -> Result<()> {
+    let cluster = workloads::start().await?;
+    cluster.add_node(NodeSpec::new("a")).await?;
+    let script = "exec /usr/local/nebula/bin/nebula-metad --local_ip=$(hostname) --log_dir=logs \
+                  --data_path=data --license_manager_url=manager:9119";
+    let shell = json!({ "containers": [{
+        "name": "metad",
+        "image": "metad",
+        "command": ["/bin/sh", "-ecx", script],
+        "readinessProbe": { "httpGet": { "path": "/status", "port": 11000 } },
+    }] });
+    let official = json!({ "name": "official", "annotations": { "nebula-graph.io/cm-hash": "1" } });
+    let add_on =
+        json!({ "name": "add-on", "labels": { "app.kubernetes.io/component": "exporter" } });
+    let entrypoint = json!({ "containers": [{ "name": "exporter", "image": "exporter" }] });
+
+    workloads::create_pod(&cluster, official, shell.clone()).await?;
+    workloads::create_pod(&cluster, json!({ "name": "other" }), shell).await?;
+    workloads::create_pod(&cluster, add_on, entrypoint).await?;
+
+    pod_in_state(&cluster, "official", "Ready").await?;
+    pod_in_state(&cluster, "add-on", "Ready").await?;
+    pod_in_state(&cluster, "other", "CrashLoopBackOff").await.map(drop)
 }
 
 async fn replace_metad(cluster: &LocalCluster) -> Result<()> {

@@ -15,6 +15,8 @@ async fn pods_beyond_the_nodes_capacity_stay_pending() -> Result<()> {
     cluster.add_node(NodeSpec::new("a").cpu(2)).await?;
     cluster.add_node(NodeSpec::new("b").cpu(2)).await?;
     cluster.add_node(NodeSpec::new("tainted").taint("reserved", "yes", "NoSchedule")).await?;
+    cluster.add_node(NodeSpec::new("draining")).await?;
+    cluster.add_taint("draining", "leaving", "soon", "NoSchedule").await?;
     cluster.add_node(NodeSpec::new("cordoned").cpu(1)).await?;
     cluster.cordon("cordoned").await?;
     workloads::create_config(&cluster).await?;
@@ -28,6 +30,8 @@ async fn pods_beyond_the_nodes_capacity_stay_pending() -> Result<()> {
     cluster.remove_node("a").await?;
     expect(&cluster, Census { running: 3, unschedulable: 4, others: 0, volumes: 5 }).await?;
 
+    let late = json!({ "nodeName": "a", "containers": [{ "name": "late", "image": "late" }] });
+    workloads::create_pod(&cluster, json!({ "name": "late" }), late).await?;
     workloads::scale(&cluster, "storaged", 0).await?;
     expect(&cluster, Census { running: 0, unschedulable: 0, others: 0, volumes: 5 }).await?;
 
@@ -56,7 +60,8 @@ async fn a_zonal_volume_follows_its_pod_within_the_zone_only() -> Result<()> {
     cluster.add_node(NodeSpec::new("b1").zone("b")).await?;
     cluster.remove_node("a1").await?;
     pod_in_state(&cluster, "storaged-0", "Unschedulable").await?;
-    cluster.add_node(NodeSpec::new("a2").zone("a")).await?;
+    cluster.add_node(NodeSpec::new("a2").zone("a").taint("new", "", "NoSchedule")).await?;
+    cluster.remove_taint("a2", "new").await?;
 
     let pod = pod_in_state(&cluster, "storaged-0", "Running").await?;
     assert_eq!(pod.spec.and_then(|spec| spec.node_name).as_deref(), Some("a2"));

@@ -9,7 +9,7 @@ use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
 use nebula_local_cluster::{LocalCluster, wait_for};
 use nebula_stand_in::Addr;
-use serde_json::{from_value, json};
+use serde_json::{Value, from_value, json};
 
 pub(crate) const NAMESPACE: &str = "graphs";
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
@@ -81,6 +81,20 @@ pub(crate) async fn create_set(cluster: &LocalCluster, daemon: &str, replicas: i
         },
     }))?;
     Api::namespaced(cluster.client(), NAMESPACE).create(&PostParams::default(), &set).await?;
+    Ok(())
+}
+
+/// Unless `metadata` has labels, the pod belongs to the NebulaGraph cluster `nebula`.
+pub(crate) async fn create_pod(
+    cluster: &LocalCluster,
+    mut metadata: Value,
+    spec: Value,
+) -> Result<()> {
+    if metadata["labels"].is_null() {
+        metadata["labels"] = json!({ "app.kubernetes.io/cluster": "nebula" });
+    }
+    let pod = from_value(json!({ "metadata": metadata, "spec": spec }))?;
+    pods(cluster).create(&PostParams::default(), &pod).await?;
     Ok(())
 }
 
