@@ -1,6 +1,6 @@
 //! What a daemon is started with.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 /// A daemon's identity. Names are compared as text and never resolved.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -81,6 +81,8 @@ pub struct Daemon {
     pub cluster_id_on_volume: bool,
     /// Whether a starting storaged deletes the spaces that metad does not know.
     pub auto_remove_invalid_space: bool,
+    /// The flags it starts with. Where a field above says the same thing, the field counts.
+    pub flags: BTreeMap<String, String>,
 }
 
 impl Daemon {
@@ -95,6 +97,7 @@ impl Daemon {
             volume: None,
             cluster_id_on_volume: false,
             auto_remove_invalid_space: true,
+            flags: BTreeMap::new(),
         }
     }
 }

@@ -2,22 +2,9 @@
 
 use std::{collections::BTreeMap, str::FromStr, time::Duration};
 
-use crate::{Addr, Daemon, Role, StartError, VolumeId};
+use crate::{Addr, Daemon, FlagValue, Role, StartError, VolumeId, known_flags};
 
 const WORKING_DIRECTORY: &str = "/usr/local/nebula";
-
-/// Flags that change nothing in the model, though a bad value still stops the daemon.
-const OTHER_BOOLEANS: [&str; 7] = [
-    "containerized",
-    "daemonize",
-    "enable_ssl",
-    "local_config",
-    "logtostderr",
-    "redirect_stdout",
-    "timestamp_in_logfile_name",
-];
-const OTHER_INTEGERS: [&str; 5] =
-    ["logbufsecs", "minloglevel", "stderrthreshold", "v", "ws_threads"];
 
 impl Daemon {
     /// The daemon that these effective flags (names without dashes) describe, and its HTTP port.
@@ -30,12 +17,6 @@ impl Daemon {
         volume_at: impl Fn(&str) -> Option<VolumeId>,
     ) -> Result<(Self, u16), StartError> {
         let flags = Flags(flags);
-        for flag in OTHER_BOOLEANS {
-            flags.boolean(flag, false)?;
-        }
-        for flag in OTHER_INTEGERS {
-            flags.number(flag, 0_i32)?;
-        }
         let default_port = match role {
             Role::Meta => 45500,
             Role::Storage => 44500,
@@ -65,12 +46,37 @@ impl Daemon {
             cluster_id_on_volume: id_volume.is_some() && data_volumes.contains(&id_volume),
             volume: data_volumes.into_iter().next().flatten(),
             auto_remove_invalid_space: flags.boolean("auto_remove_invalid_space", true)?,
+            flags: flags.0.clone(),
         };
         daemon.check()?;
         Ok((daemon, flags.number("ws_http_port", 11000)?))
     }
 
+    /// The value that the flag has at start, if this daemon has such a flag.
+    pub(crate) fn flag(&self, name: &str) -> Option<FlagValue> {
+        let flag = known_flags::find(self.role, name)?;
+        Some(match name {
+            "auto_remove_invalid_space" => FlagValue::Bool(self.auto_remove_invalid_space),
+            "expired_time_factor" => FlagValue::Integer(self.expired_time_factor.into()),
+            "heartbeat_interval_secs" => {
+                FlagValue::Integer(self.heartbeat.as_secs().try_into().ok()?)
+            }
+            "local_ip" => FlagValue::Text(self.addr.host.to_string()),
+            "meta_server_addrs" => {
+                let metads: Vec<_> = self.metads.iter().map(Addr::to_string).collect();
+                FlagValue::Text(metads.join(","))
+            }
+            "port" => FlagValue::Integer(self.addr.port.into()),
+            _ => flag.parse(self.flags.get(name).map_or(flag.default, String::as_str))?,
+        })
+    }
+
     pub(crate) fn check(&self) -> Result<(), StartError> {
+        for (name, value) in &self.flags {
+            if let Some(flag) = known_flags::find(self.role, name) {
+                flag.parse(value).ok_or_else(|| bad(flag.name, value))?;
+            }
+        }
         if self.metads.is_empty() {
             Err(StartError::MissingFlag("meta_server_addrs"))
         } else if self.role == Role::Meta && !self.metads.contains(&self.addr) {
@@ -112,11 +118,7 @@ impl Flags<'_> {
 
     fn boolean(&self, flag: &'static str, default: bool) -> Result<bool, StartError> {
         let Some(value) = self.text(flag) else { return Ok(default) };
-        match value.to_ascii_lowercase().as_str() {
-            "1" | "t" | "true" | "y" | "yes" => Ok(true),
-            "0" | "f" | "false" | "n" | "no" => Ok(false),
-            _ => Err(bad(flag, value)),
-        }
+        known_flags::boolean(value).ok_or_else(|| bad(flag, value))
     }
 
     fn addresses(&self, flag: &'static str) -> Result<Vec<Addr>, StartError> {

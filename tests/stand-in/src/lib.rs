@@ -6,10 +6,12 @@
 
 mod daemon;
 mod flags;
+mod known_flags;
 mod model;
 mod server;
 pub mod wire;
 
 pub use daemon::{Addr, Daemon, Role, StartError, VolumeId};
+pub use known_flags::FlagValue;
 pub use model::*;
 pub use server::{Process, StandIn};

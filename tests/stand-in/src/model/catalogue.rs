@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::Job;
+use super::{Job, catch_up::Lag};
 use crate::{Addr, Role, VolumeId};
 
 /// Tells one catalogue from another.
@@ -93,6 +93,8 @@ pub struct Partition {
     pub(super) reported_leader: Option<(Addr, i64)>,
     pub(super) elect_at: Option<Duration>,
     pub(super) refill_at: Option<Duration>,
+    /// The holders that restarted, and so missed part of the log.
+    pub(super) lags: Vec<(Addr, Lag)>,
 }
 
 impl Partition {
@@ -105,7 +107,12 @@ impl Partition {
         self.peers.len() / 2 + 1
     }
 
+    pub(super) fn lag_of(&self, host: &Addr) -> Option<&Lag> {
+        self.lags.iter().find(|(member, _)| member == host).map(|(_, lag)| lag)
+    }
+
     pub(super) fn elect(&mut self, leader: Addr) {
+        self.lags.retain(|(member, _)| *member != leader);
         self.leader = Some(leader);
         self.term += 1;
     }

@@ -11,7 +11,8 @@ use crate::{Addr, Role};
 #[derive(Clone, Debug, Default)]
 pub(super) struct Raft {
     /// The running process that believes it leads.
-    leader: Option<Addr>,
+    pub leader: Option<Addr>,
+    pub term: i64,
     /// Whom followers name, which outlasts a leader's death.
     hint: Option<Addr>,
     /// The leader answers and has a majority.
@@ -70,6 +71,7 @@ impl Model {
         self.expect_news();
         let leader = self.responsive_leader();
         self.raft.healthy = leader.is_some_and(|leader| self.has_majority(leader, leader.cluster));
+        self.review_meta_lags();
         if !self.raft.healthy {
             self.raft.lease_ends.get_or_insert(self.now + self.timing.meta_lease);
             self.raft.election_at.get_or_insert(self.now + self.timing.meta_election);
@@ -97,9 +99,16 @@ impl Model {
             }
             return;
         };
-        let Running { daemon, pid, cluster, serving, .. } = self.running[&winner].clone();
+        let Running { pid, cluster, serving, .. } = self.running[&winner];
         self.load_catalogue(cluster);
-        self.raft.host_expiry = daemon.heartbeat.saturating_mul(daemon.expired_time_factor);
+        self.raft.host_expiry = self.running[&winner].host_expiry();
+        self.raft.term += 1;
+        for (addr, process) in &mut self.running {
+            // Those who found a catalogue together have missed nothing.
+            if *addr == winner || (cluster.is_none() && process.cluster.is_none()) {
+                process.lag = None;
+            }
+        }
         self.raft.hint = Some(winner.clone());
         self.raft.leader = Some(winner.clone());
         if self.scheduler.owner != pid {
@@ -117,11 +126,12 @@ impl Model {
         let mut candidates: Vec<_> = (self.running.keys())
             .filter_map(|addr| self.responsive(addr))
             .filter(|candidate| self.has_majority(candidate, candidate.cluster))
-            .map(|candidate| (candidate.cluster.is_some(), candidate.daemon.addr.clone()))
+            .map(|p| ((p.cluster.is_some(), p.is_behind(self.now)), p.daemon.addr.clone()))
             .collect();
         self.rng.shuffle(&mut candidates);
         // Empty members that are a majority by themselves need not wait for one with data.
-        candidates.into_iter().min_by_key(|(has_data, _)| *has_data).map(|(_, addr)| addr)
+        // Among the others, the longer log wins.
+        candidates.into_iter().min_by_key(|(rank, _)| *rank).map(|(_, addr)| addr)
     }
 
     fn load_catalogue(&mut self, stored: Option<ClusterId>) {

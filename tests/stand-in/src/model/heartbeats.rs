@@ -22,8 +22,10 @@ impl Model {
     }
 
     pub(super) fn next_heartbeat(&self) -> Option<Duration> {
-        let timers =
-            self.running.values().map(|p| [p.has_news.then_some(p.next_heartbeat), p.gives_up_at]);
+        let timers = self
+            .running
+            .values()
+            .map(|p| [p.has_news.then_some(p.next_heartbeat), p.gives_up_at, p.flags_reset_at]);
         timers.flatten().flatten().min()
     }
 
@@ -32,7 +34,7 @@ impl Model {
             if process.has_news || process.next_heartbeat > self.now {
                 continue;
             }
-            let interval = process.daemon.heartbeat;
+            let interval = process.heartbeat();
             let since_latest = (self.now - process.next_heartbeat).as_nanos() % interval.as_nanos();
             let latest = self.now - Duration::from_nanos_u128(since_latest);
             process.next_heartbeat = latest + interval;
@@ -53,7 +55,7 @@ impl Model {
             } else if process.has_news && process.next_heartbeat <= now {
                 process.has_news = false;
                 process.accepted = false;
-                process.next_heartbeat = now + process.daemon.heartbeat;
+                process.next_heartbeat = now + process.heartbeat();
                 senders.push(addr.clone());
             }
         }

@@ -5,28 +5,36 @@
 
 mod calls;
 mod catalogue;
+mod catch_up;
 mod election;
 mod heartbeats;
 mod hosts;
 mod incidents;
 mod inspect;
 mod jobs;
+mod leadership;
 mod moves;
 mod planner;
 mod processes;
 mod replicas;
 mod scheduler;
+mod settings;
 mod spaces;
+mod stops;
 
 use std::{collections::BTreeMap, time::Duration};
 
 pub use calls::{Call, CallError, ErrorCode, Reply, Write};
 pub use catalogue::{ClusterId, JobId, PartId, Partition, Replica, Space, SpaceId, SpaceSpec};
+pub use catch_up::{RaftRole, RaftState, RaftStatus};
 pub use hosts::{HostItem, HostKind};
 pub use incidents::{Incident, Trap};
 pub use inspect::RegisteredHost;
 pub use jobs::{Job, JobKind, JobStatus, Move, Task, TaskResult};
+pub use leadership::{PendingTransfer, Transfer};
+pub use settings::FlagFault;
 pub use spaces::PartItem;
+pub use stops::Stop;
 
 use crate::{Addr, VolumeId};
 use catalogue::Catalogue;
@@ -52,8 +60,12 @@ pub struct Timing {
     pub leader_balance: Duration,
     /// How long a partition that could have a leader goes without.
     pub part_election: Duration,
-    /// How long a storaged on an empty volume takes to copy from its peers.
+    /// How long a member on an empty volume takes to copy from its peers.
     pub refill: Duration,
+    /// How long a member that restarted with its data stays behind, once it has a leader.
+    pub catch_up: Duration,
+    /// How long `transLeader` waits to see a successor.
+    pub transfer_patience: Duration,
     /// How long a starting graphd waits for metad before it exits.
     pub graphd_patience: Duration,
 }
@@ -70,6 +82,8 @@ impl Default for Timing {
             leader_balance: ms(100),
             part_election: ms(300),
             refill: ms(1000),
+            catch_up: ms(500),
+            transfer_patience: ms(2500),
             graphd_patience: ms(45_000),
         }
     }
@@ -99,7 +113,9 @@ pub struct Model {
     scheduler: Scheduler,
     next_repair: Option<Duration>,
     move_faults: BTreeMap<SpaceId, MoveFaults>,
+    flag_faults: BTreeMap<Addr, BTreeMap<String, FlagFault>>,
     calls: Vec<Call>,
+    stops: Vec<Stop>,
     incidents: Vec<Incident>,
 }
 
@@ -120,7 +136,9 @@ impl Model {
             scheduler: Scheduler::default(),
             next_repair: None,
             move_faults: BTreeMap::new(),
+            flag_faults: BTreeMap::new(),
             calls: Vec::new(),
+            stops: Vec::new(),
             incidents: Vec::new(),
         }
     }
@@ -134,6 +152,7 @@ impl Model {
     pub fn advance(&mut self, now: Duration) {
         while let Some(at) = self.next_event().filter(|at| *at <= now) {
             self.move_clock(at);
+            self.reset_due_flags();
             self.hold_due_election();
             self.send_due_heartbeats();
             self.repair_due_partitions();
@@ -142,7 +161,8 @@ impl Model {
         self.move_clock(now);
     }
 
-    /// When the cluster next acts by itself. A silent host turning OFFLINE is not an event.
+    /// When the cluster next acts by itself. A silent host turning OFFLINE is not an event, nor
+    /// is a restarted member catching up.
     pub fn next_event(&self) -> Option<Duration> {
         let timers =
             [self.raft.election_at, self.next_heartbeat(), self.next_repair, self.next_job_step()];

@@ -201,7 +201,7 @@ impl Model {
             model.review_partition(part);
         });
         if let Some(process) = self.running.get_mut(source).filter(|process| process.serving) {
-            let settles_at = self.now + process.daemon.heartbeat * HEARTBEATS_TO_FORGET;
+            let settles_at = self.now + process.heartbeat() * HEARTBEATS_TO_FORGET;
             process.given_up.insert((*space, *part), Departure { heard: false, settles_at });
         }
         // Real targets crashed in two such runs of five.

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{ClusterId, Model, PartId, SpaceId};
-use crate::{Addr, Daemon, Role, StartError, VolumeId};
+use super::{ClusterId, Model, PartId, SpaceId, catch_up::Lag};
+use crate::{Addr, Daemon, FlagValue, Role, StartError, VolumeId};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Volume {
@@ -30,6 +30,17 @@ pub(super) struct Running {
     pub known_spaces: Vec<SpaceId>,
     /// Partitions that left it, and when it will have acted on that, if it has heard by then.
     pub given_up: BTreeMap<(SpaceId, PartId), Departure>,
+    /// What a metad needs to catch up. A storaged lags partition by partition.
+    pub lag: Option<Lag>,
+    pub started_empty: bool,
+    pub changed_flags: BTreeMap<&'static str, FlagValue>,
+    pub flags_reset_at: Option<Duration>,
+}
+
+impl Running {
+    pub(super) fn is_behind(&self, now: Duration) -> bool {
+        self.lag.is_some_and(|lag| !lag.is_over(now))
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +65,7 @@ impl Model {
         self.lifecycle = pid;
         let (role, addr) = (daemon.role, daemon.addr.clone());
         let stored = self.volumes.entry(volume.clone()).or_default().cluster;
+        let lag = if stored.is_some() { self.timing.catch_up } else { self.timing.refill };
         let process = Running {
             pid,
             volume,
@@ -67,6 +79,10 @@ impl Model {
             accepted: false,
             known_spaces: Vec::new(),
             given_up: BTreeMap::new(),
+            lag: (role == Role::Meta).then(|| Lag::new(lag)),
+            started_empty: stored.is_none(),
+            changed_flags: BTreeMap::new(),
+            flags_reset_at: None,
             daemon,
         };
         self.running.insert(addr, process);
@@ -78,6 +94,7 @@ impl Model {
 
     /// Kills a daemon, if it runs. It hands nothing over and tells no one.
     pub fn stop(&mut self, addr: &Addr) {
+        self.record_stop(addr);
         let Some(process) = self.running.remove(addr) else { return };
         self.lifecycle += 1;
         if process.daemon.volume.is_none() {

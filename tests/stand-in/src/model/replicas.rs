@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{ClusterId, Model, PartId, Partition, Replica, SpaceId, Trap};
+use super::{ClusterId, Model, PartId, Partition, Replica, SpaceId, Trap, catch_up::Lag};
 use crate::{Addr, Role, VolumeId};
 
 impl Model {
@@ -48,6 +48,12 @@ impl Model {
         if erased {
             self.spring(Trap::VolumeErased(host.clone(), volume.clone()));
         }
+        for part in self.catalogue.spaces.values_mut().flat_map(|space| &mut space.partitions) {
+            part.lags.retain(|(member, _)| member != host);
+            if part.replicas.iter().any(|replica| replica.volume == volume) {
+                part.lags.push((host.clone(), Lag::new(self.timing.catch_up)));
+            }
+        }
         self.homes.insert(host.clone(), volume);
         self.review_partitions();
     }
@@ -88,6 +94,10 @@ impl Model {
         if !quorum || !self.live_holders(part).any(|host| Some(host) == part.leader.as_ref()) {
             part.leader = None;
         }
+        part.lags.retain_mut(|(member, lag)| {
+            lag.follow(part.leader.is_some(), self.now);
+            !lag.is_over(self.now) && part.peers.contains(member)
+        });
         let voters = part.peers.iter().filter(|peer| self.serving_volume(peer).is_some()).count();
         let timer = |wanted: bool, set: Option<Duration>, delay| {
             wanted.then(|| set.unwrap_or(self.now + delay))
@@ -118,7 +128,11 @@ impl Model {
     }
 
     pub(super) fn elect_any_holder(&mut self, part: &mut Partition) {
-        let holders: Vec<_> = self.live_holders(part).cloned().collect();
+        // A member that is behind wins only if all are.
+        let mut holders: Vec<_> = self.caught_up_members(part).cloned().collect();
+        if holders.is_empty() {
+            holders.extend(self.live_holders(part).cloned());
+        }
         if let Some(leader) = self.rng.choice(holders) {
             part.elect(leader);
         }
@@ -166,7 +180,7 @@ impl Model {
         while std::mem::take(&mut improved) {
             for part in partitions.iter_mut() {
                 let load = |host: &Addr| led.get(host).copied().unwrap_or(0);
-                let lightest = self.live_holders(part).min_by_key(|host| load(host)).cloned();
+                let lightest = self.caught_up_members(part).min_by_key(|host| load(host)).cloned();
                 if let (Some(from), Some(to)) = (part.leader.clone(), lightest)
                     && load(&from) > load(&to) + 1
                 {

@@ -1,5 +1,6 @@
 //! The model on the real clock, behind real sockets.
 
+mod flags;
 mod http;
 mod port;
 mod process;

@@ -1,11 +1,10 @@
 //! A port that is reserved at once, opens later, and closes without delay.
 
 use std::{
-    future::poll_fn,
     io,
     net::SocketAddr,
     sync::{Mutex, MutexGuard, PoisonError},
-    task::Poll,
+    task::{Context, Poll},
 };
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -44,13 +43,12 @@ impl Port {
         *self.state() = State::Closed;
     }
 
-    /// Never resolves unless the port was open when it was called.
-    pub(super) async fn accept(&self) -> io::Result<TcpStream> {
-        poll_fn(|context| match &*self.state() {
+    /// A port that is not open is pending, and wakes no one when it opens.
+    pub(super) fn poll_accept(&self, context: &mut Context<'_>) -> Poll<io::Result<TcpStream>> {
+        match &*self.state() {
             State::Open(listener) => listener.poll_accept(context).map_ok(|(stream, _)| stream),
             State::Reserved(_) | State::Closed => Poll::Pending,
-        })
-        .await
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {

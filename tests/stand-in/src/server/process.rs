@@ -1,13 +1,16 @@
 //! One launched daemon, whose sockets follow its state in the model.
 
 use std::{
+    future::poll_fn,
     io,
     net::{IpAddr, SocketAddr},
     sync::Arc,
+    task::Poll,
     time::Duration,
 };
 
 use tokio::{
+    io::AsyncRead,
     net::TcpStream,
     sync::watch,
     task::{JoinHandle, JoinSet},
@@ -35,8 +38,45 @@ pub(super) struct Instance {
     pub addr: Addr,
     pub role: Role,
     pid: Option<u64>,
-    thrift: Port,
-    http: Port,
+    ports: Vec<(Service, Port)>,
+}
+
+/// What a port is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Service {
+    Main,
+    Raft,
+    Admin,
+    Http,
+}
+
+impl Service {
+    /// In the order in which they open, so that HTTP answers only once the rest listen.
+    fn of(role: Role) -> &'static [Self] {
+        match role {
+            Role::Meta => &[Self::Raft, Self::Main, Self::Http],
+            Role::Storage => &[Self::Raft, Self::Admin, Self::Main, Self::Http],
+            Role::Graph => &[Self::Main, Self::Http],
+        }
+    }
+
+    fn port(self, main: u16, http: u16) -> io::Result<u16> {
+        let port = match self {
+            Self::Main => Some(main),
+            Self::Raft => main.checked_add(1),
+            Self::Admin => main.checked_sub(1),
+            Self::Http => Some(http),
+        };
+        port.ok_or_else(|| io::Error::other(format!("port {main} leaves no room for {self:?}")))
+    }
+
+    fn is_open(self, model: &Model, addr: &Addr) -> bool {
+        match self {
+            Self::Main | Self::Admin => model.is_serving(addr),
+            Self::Raft => model.is_serving_raft(addr),
+            Self::Http => model.is_serving_http(addr),
+        }
+    }
 }
 
 impl StandIn {
@@ -45,11 +85,14 @@ impl StandIn {
     /// Fails if a port is taken, or with a [`StartError`](crate::StartError) as the cause.
     pub fn launch(&self, daemon: Daemon, ip: IpAddr, http_port: u16) -> io::Result<Process> {
         let (addr, role) = (daemon.addr.clone(), daemon.role);
-        let thrift = Port::reserve(SocketAddr::new(ip, addr.port))?;
-        let http = Port::reserve(SocketAddr::new(ip, http_port))?;
+        let mut ports = Vec::new();
+        for &service in Service::of(role) {
+            let port = service.port(addr.port, http_port)?;
+            ports.push((service, Port::reserve(SocketAddr::new(ip, port))?));
+        }
         let started = self.with_model(|model| model.start(daemon).map(|()| model.pid(&addr)));
         let pid = started.map_err(io::Error::other)?;
-        let instance = Arc::new(Instance { stand_in: self.clone(), addr, role, pid, thrift, http });
+        let instance = Arc::new(Instance { stand_in: self.clone(), addr, role, pid, ports });
         let (alive_sender, alive) = watch::channel(());
         let supervised = instance.clone();
         let supervisor = tokio::spawn(async move {
@@ -92,30 +135,18 @@ impl Instance {
     }
 
     fn kill(&self) {
-        self.thrift.close();
-        self.http.close();
+        self.ports.iter().for_each(|(_, port)| port.close());
         self.while_alive(|model| model.stop(&self.addr));
     }
 
     async fn serve(self: &Arc<Self>) -> io::Result<()> {
         let mut lifecycle = self.stand_in.0.lifecycle.subscribe();
         let mut connections = JoinSet::new();
-        let ports =
-            |model: &mut Model| (model.is_serving(&self.addr), model.is_serving_http(&self.addr));
-        while let Some((serving, serving_http)) = self.while_alive(ports) {
-            if serving {
-                self.thrift.open()?;
-            }
-            if serving_http {
-                self.http.open()?;
-            }
-            let poll = if serving { POLL_WHILE_SERVING } else { POLL_WHILE_STARTING };
+        while let Some(serving) = self.while_alive(|model| self.open_ports(model)) {
+            let poll = if serving? { POLL_WHILE_SERVING } else { POLL_WHILE_STARTING };
             tokio::select! {
-                stream = self.thrift.accept() => {
-                    connections.spawn(thrift::serve(self.clone(), stream?));
-                }
-                stream = self.http.accept() => {
-                    connections.spawn(http::serve(self.clone(), stream?));
+                (service, stream) = self.accept() => {
+                    connections.spawn(self.clone().converse(service, stream?));
                 }
                 _ = lifecycle.changed() => {}
                 () = tokio::time::sleep(poll) => {}
@@ -124,9 +155,33 @@ impl Instance {
         }
         Ok(())
     }
+
+    /// Tells whether all are open now.
+    fn open_ports(&self, model: &Model) -> io::Result<bool> {
+        let mut due = self.ports.iter().filter(|(service, _)| service.is_open(model, &self.addr));
+        due.try_for_each(|(_, port)| port.open())?;
+        Ok(model.is_serving(&self.addr))
+    }
+
+    async fn accept(&self) -> (Service, io::Result<TcpStream>) {
+        poll_fn(|context| {
+            let mut polls = (self.ports.iter())
+                .map(|(service, port)| port.poll_accept(context).map(|stream| (*service, stream)));
+            polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+        })
+        .await
+    }
+
+    async fn converse(self: Arc<Self>, service: Service, stream: TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        match service {
+            Service::Http => http::serve(self, stream).await,
+            _ => thrift::serve(self, service, stream).await,
+        }
+    }
 }
 
 /// Keeps a connection open, saying nothing, until the client gives up.
-pub(super) async fn ignore(mut stream: TcpStream) -> io::Result<()> {
+pub(super) async fn ignore(mut stream: impl AsyncRead + Unpin) -> io::Result<()> {
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(|_| ())
 }

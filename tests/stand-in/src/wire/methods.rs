@@ -6,13 +6,13 @@ use thrift::protocol::TType;
 
 use super::Value;
 use crate::{
-    Addr, CallError, ErrorCode, HostItem, HostKind, Model, PartId, PartItem, Reply, Role, Space,
-    SpaceSpec,
+    Addr, CallError, ErrorCode, HostItem, HostKind, Model, PartId, PartItem, PendingTransfer,
+    Reply, Role, Space, SpaceSpec,
 };
 
 pub(crate) const GIT_SHA: &str = "fa928930a";
 const VERSION: &str = "3.8.0";
-const LEADER_CHANGED: i32 = -4;
+pub(super) const LEADER_CHANGED: i32 = -4;
 const ADD_ZONE: i32 = 1;
 const VID_INT64: i32 = 2;
 const VID_STRING: i32 = 7;
@@ -22,6 +22,7 @@ pub(super) enum Fault {
     Call(CallError),
     Exception(&'static str),
     UnknownMethod,
+    Waiting(PendingTransfer),
 }
 
 pub(super) type Response = Result<Value, Fault>;

@@ -42,3 +42,11 @@ fn bad_flags_stop_the_start() {
         StartError::BadFlag { flag: "v", value: "loud".into() }
     );
 }
+
+#[test]
+fn a_value_is_checked_by_the_daemons_that_have_the_flag() {
+    assert!(daemon(Role::Storage, "num_worker_threads=lots").is_err());
+    assert!(daemon(Role::Storage, "snapshot_batch_size=-1").is_err());
+    assert!(daemon(Role::Graph, "session_idle_timeout_secs=0").is_err());
+    assert!(daemon(Role::Storage, "session_idle_timeout_secs=0").is_ok());
+}

@@ -137,11 +137,13 @@ fn one_offline_host_in_a_named_zone_blocks_create_space() {
 }
 
 #[test]
-fn leader_balance_gives_each_host_its_share() {
+fn leader_balance_gives_each_host_its_share_once_it_has_caught_up() {
     let mut cluster = Cluster::with_space(0, 3, 12, 3);
     cluster.stop(&storaged(0));
     cluster.settle();
     cluster.start_storaged(0);
+    assert_eq!(cluster.run(LeaderBalance, &[]), Finished);
+    assert!(cluster.get_leader_parts(&storaged(0)).unwrap().is_empty());
     assert_eq!(cluster.run(LeaderBalance, &[]), Finished);
     let hosts = cluster.list_hosts(&metad(0), HostKind::Alloc).unwrap();
     assert_eq!(
