@@ -14,4 +14,4 @@ pub mod wire;
 pub use daemon::{Addr, Daemon, Role, StartError, VolumeId};
 pub use known_flags::FlagValue;
 pub use model::*;
-pub use server::{Process, StandIn};
+pub use server::{Process, StandIn, Tls, TlsScope};

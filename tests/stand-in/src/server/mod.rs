@@ -5,6 +5,7 @@ mod http;
 mod port;
 mod process;
 mod thrift;
+mod tls;
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
@@ -14,6 +15,7 @@ use std::{
 use tokio::sync::watch;
 
 pub use process::Process;
+pub use tls::{Tls, TlsScope};
 
 use crate::{Model, Timing};
 

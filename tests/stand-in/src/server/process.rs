@@ -9,14 +9,16 @@ use std::{
     time::Duration,
 };
 
+use rustls::ServerConfig;
 use tokio::{
     io::AsyncRead,
     net::TcpStream,
     sync::watch,
     task::{JoinHandle, JoinSet},
 };
+use tokio_rustls::TlsAcceptor;
 
-use super::{StandIn, http, port::Port, thrift};
+use super::{StandIn, Tls, TlsScope, http, port::Port, thrift};
 use crate::{Addr, Daemon, Model, Role};
 
 /// The model moves only when someone looks at it, so each daemon looks now and then.
@@ -39,6 +41,7 @@ pub(super) struct Instance {
     pub role: Role,
     pid: Option<u64>,
     ports: Vec<(Service, Port)>,
+    tls: Option<(TlsScope, Arc<ServerConfig>)>,
 }
 
 /// What a port is for.
@@ -84,6 +87,28 @@ impl StandIn {
     ///
     /// Fails if a port is taken, or with a [`StartError`](crate::StartError) as the cause.
     pub fn launch(&self, daemon: Daemon, ip: IpAddr, http_port: u16) -> io::Result<Process> {
+        self.spawn(daemon, ip, http_port, None)
+    }
+
+    /// Like [`Self::launch`], with TLS. Also fails if a certificate or the key is unusable.
+    pub fn launch_tls(
+        &self,
+        daemon: Daemon,
+        ip: IpAddr,
+        http_port: u16,
+        tls: Tls,
+    ) -> io::Result<Process> {
+        let config = tls.server_config().map_err(io::Error::other)?;
+        self.spawn(daemon, ip, http_port, Some((tls.scope, Arc::new(config))))
+    }
+
+    fn spawn(
+        &self,
+        daemon: Daemon,
+        ip: IpAddr,
+        http_port: u16,
+        tls: Option<(TlsScope, Arc<ServerConfig>)>,
+    ) -> io::Result<Process> {
         let (addr, role) = (daemon.addr.clone(), daemon.role);
         let mut ports = Vec::new();
         for &service in Service::of(role) {
@@ -92,7 +117,7 @@ impl StandIn {
         }
         let started = self.with_model(|model| model.start(daemon).map(|()| model.pid(&addr)));
         let pid = started.map_err(io::Error::other)?;
-        let instance = Arc::new(Instance { stand_in: self.clone(), addr, role, pid, ports });
+        let instance = Arc::new(Instance { stand_in: self.clone(), addr, role, pid, ports, tls });
         let (alive_sender, alive) = watch::channel(());
         let supervised = instance.clone();
         let supervisor = tokio::spawn(async move {
@@ -174,8 +199,12 @@ impl Instance {
 
     async fn converse(self: Arc<Self>, service: Service, stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        match service {
-            Service::Http => http::serve(self, stream).await,
+        match &self.tls {
+            Some((scope, config)) if scope.covers(self.role, service) => {
+                let stream = TlsAcceptor::from(config.clone()).accept(stream).await?;
+                thrift::serve(self, service, stream).await
+            }
+            _ if service == Service::Http => http::serve(self, stream).await,
             _ => thrift::serve(self, service, stream).await,
         }
     }

@@ -33,6 +33,14 @@ fn the_cluster_id_can_be_kept_on_the_volume() {
 }
 
 #[test]
+fn the_wider_tls_switch_wins() {
+    let scope = |extra| TlsScope::of(&daemon(Role::Storage, extra).unwrap().0);
+    assert_eq!(scope("enable_ssl=false"), None);
+    assert_eq!(scope("enable_meta_ssl=true"), Some(TlsScope::Meta));
+    assert_eq!(scope("enable_meta_ssl=true enable_ssl=1"), Some(TlsScope::All));
+}
+
+#[test]
 fn bad_flags_stop_the_start() {
     let error = |role, extra| daemon(role, extra).unwrap_err();
     assert_eq!(error(Role::Meta, "port=9559"), StartError::NotAMember(Addr::new("a", 9559)));

@@ -11,4 +11,5 @@ mod recorded;
 mod replay;
 mod settings;
 mod sockets;
+mod tls;
 mod volumes;
