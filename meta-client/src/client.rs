@@ -3,8 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Failure, Gateway,
+    Failure, Gateway, MutualTls,
     proto::{meta_admin_client::MetaAdminClient, meta_admin_server::MetaAdminServer, *},
+    socket,
+    transport::Transport,
 };
 
 /// The gateway bounds each exchange with a daemon; this bounds a call made of many.
@@ -16,7 +18,7 @@ type Observer = dyn Fn(&'static str, Option<&Failure>) + Send + Sync;
 /// A client of `MetaAdmin`.
 #[derive(Clone)]
 pub struct Client {
-    grpc: MetaAdminClient<MetaAdminServer<Gateway>>,
+    grpc: MetaAdminClient<Transport>,
     observer: Arc<Observer>,
 }
 
@@ -39,7 +41,18 @@ macro_rules! calls {
 impl Client {
     /// A client that calls `gateway` in this process, with no socket between them.
     pub fn in_process(gateway: Arc<Gateway>) -> Self {
-        let grpc = MetaAdminClient::new(MetaAdminServer::from_arc(gateway));
+        Self::over(Transport::InProcess(MetaAdminServer::from_arc(gateway)))
+    }
+
+    /// A client of the gateway at `url`: `https` with mutual TLS, or `http` on loopback.
+    ///
+    /// It needs a tokio runtime, and dials at the first call and again after a lost connection.
+    pub fn connect(url: &str, tls: Option<&MutualTls>) -> Result<Self, Failure> {
+        Ok(Self::over(Transport::Socket(socket::channel(url, tls)?)))
+    }
+
+    fn over(transport: Transport) -> Self {
+        let grpc = MetaAdminClient::new(transport);
         Self { grpc: grpc.max_decoding_message_size(MAX_MESSAGE), observer: Arc::new(|_, _| ()) }
     }
 

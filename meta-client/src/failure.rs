@@ -1,11 +1,14 @@
 //! Typed errors, and their passage through a gRPC status.
 
-use std::fmt::{self, Display};
+use std::{
+    error::Error,
+    fmt::{self, Display},
+};
 
 use prost::Message;
 use tonic::{Code, Status};
 
-use crate::{Failure, FailureKind};
+use crate::{Failure, FailureKind, socket::root_cause};
 
 pub(crate) const LEADER_CHANGED: i32 = -4;
 pub(crate) const SPACE_NOT_FOUND: i32 = -5;
@@ -82,7 +85,7 @@ impl Display for Failure {
     }
 }
 
-impl std::error::Error for Failure {}
+impl Error for Failure {}
 
 impl From<Failure> for Status {
     fn from(failure: Failure) -> Self {
@@ -101,6 +104,12 @@ impl From<Status> for Failure {
         Self::decode(status.details())
             .ok()
             .filter(|failure| !failure.message.is_empty())
-            .unwrap_or_else(|| Self::unreachable(format_args!("gateway: {}", status.message())))
+            .unwrap_or_else(|| {
+                let cause = status.source().map(|source| root_cause(source).to_string());
+                Self::unreachable(format_args!(
+                    "gateway: {}",
+                    cause.as_deref().unwrap_or(status.message())
+                ))
+            })
     }
 }

@@ -7,13 +7,16 @@
 mod client;
 mod failure;
 mod gateway;
+mod socket;
 mod thrift;
+mod transport;
 
 pub use client::Client;
 #[cfg(fuzzing)]
 pub use gateway::decode_every_way;
 pub use gateway::{Gateway, Routes, Tls, TlsSettings};
 pub use proto::{Failure, FailureKind, Host};
+pub use socket::{MutualTls, Socket, serve};
 
 /// The messages and service of `proto/meta_admin.proto`.
 #[allow(missing_docs, reason = "generated")]

@@ -109,7 +109,7 @@ async fn greet(routes: &Routes, metad: &Host) -> Result<Leader, Failure> {
         .map_err(|failure| if failure.code == LEADER_CHANGED { no_leader() } else { failure })?;
 
     // Pod addresses are reused: the metad at this one may be another cluster's by now.
-    let (members, version) = replies::metads(&reply)?;
+    let (members, version) = replies::members(&reply)?;
     let names = |hosts: &[Host]| hosts.iter().map(Host::to_string).collect::<BTreeSet<_>>();
     if names(&members) != names(&routes.metads) {
         let members = Vec::from_iter(names(&members)).join(", ");

@@ -2,12 +2,13 @@
 
 mod http;
 mod leader;
+mod members;
 #[cfg(test)]
 mod recorded;
 mod replies;
 mod requests;
 mod routes;
-mod tls;
+pub(crate) mod tls;
 mod topology;
 
 use std::{
@@ -74,7 +75,7 @@ impl Gateway {
         request: &requests::Request,
         deadline: Duration,
     ) -> Result<Reply, Failure> {
-        let mut connection = self.routes().thrift(host, ADMIN_PORT).await?;
+        let mut connection = self.routes_to(host).await?.thrift(host, ADMIN_PORT).await?;
         connection.call(request.method, &request.body, deadline).await
     }
 }
@@ -139,7 +140,9 @@ impl MetaAdmin for Gateway {
 
     async fn get_space_size(&self, request: Request<SpaceSizeRequest>) -> Answer<SpaceSize> {
         let SpaceSizeRequest { daemon, space } = request.into_inner();
-        let bytes = http::space_size(&self.routes(), &required(daemon, "daemon")?, &space).await?;
+        let daemon = required(daemon, "daemon")?;
+        let routes = self.routes_to_http(&daemon).await?;
+        let bytes = http::space_size(&routes, &daemon, &space).await?;
         Ok(Response::new(SpaceSize { bytes }))
     }
 
@@ -148,7 +151,8 @@ impl MetaAdmin for Gateway {
         request: Request<ReplicaStatesRequest>,
     ) -> Answer<ReplicaStates> {
         let ReplicaStatesRequest { host, partitions } = request.into_inner();
-        let mut connection = self.routes().thrift(&required(host, "host")?, RAFT_PORT).await?;
+        let host = required(host, "host")?;
+        let mut connection = self.routes_to(&host).await?.thrift(&host, RAFT_PORT).await?;
         let mut states = Vec::with_capacity(partitions.len());
         for request in partitions.into_iter().map(requests::get_state) {
             let reply = connection.call(request.method, &request.body, READ_DEADLINE).await?;
@@ -174,14 +178,17 @@ impl MetaAdmin for Gateway {
 
     async fn get_flags(&self, request: Request<GetFlagsRequest>) -> Answer<Flags> {
         let GetFlagsRequest { daemon, names } = request.into_inner();
-        let values = http::get_flags(&self.routes(), &required(daemon, "daemon")?, &names).await?;
+        let daemon = required(daemon, "daemon")?;
+        let routes = self.routes_to_http(&daemon).await?;
+        let values = http::get_flags(&routes, &daemon, &names).await?;
         Ok(Response::new(Flags { values }))
     }
 
     async fn set_flags(&self, request: Request<SetFlagsRequest>) -> Answer<SetFlagsReply> {
         let SetFlagsRequest { daemon, values } = request.into_inner();
-        let rejected =
-            http::set_flags(&self.routes(), &required(daemon, "daemon")?, &values).await?;
+        let daemon = required(daemon, "daemon")?;
+        let routes = self.routes_to_http(&daemon).await?;
+        let rejected = http::set_flags(&routes, &daemon, &values).await?;
         Ok(Response::new(SetFlagsReply { rejected }))
     }
 }
@@ -197,7 +204,7 @@ pub fn decode_every_way(message: Vec<u8>, method: &str, sequence: i32) -> Vec<Fa
     let table = &mut replies::HostTable::default();
     let failures = [
         replies::check_code(&reply, method).err(),
-        replies::metads(&reply).err(),
+        replies::members(&reply).err(),
         replies::zones(&reply, table).err(),
         replies::liveness(&reply, table).err(),
         replies::space_names(&reply).err(),

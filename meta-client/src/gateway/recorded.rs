@@ -49,6 +49,7 @@ fn our_request(exchange: &Value) -> Option<Request> {
     };
     match text(&exchange["method"]) {
         "listHosts" if asked["type"] == "ALLOC" => Some(requests::list_storage_hosts()),
+        "listHosts" if asked["type"] == "GRAPH" => Some(requests::list_graphds()),
         "listHosts" if asked["type"] == "META" => Some(requests::list_metads()),
         "listZones" => Some(requests::list_zones()),
         "listSpaces" => Some(requests::list_spaces()),

@@ -59,8 +59,8 @@ fn host_from_text(text: &str) -> Option<Host> {
     Some(Host::new(name.trim_matches('"'), port.parse().ok()?))
 }
 
-/// The members of the meta group, and their version.
-pub(super) fn metads(reply: &Reply) -> Result<(Vec<Host>, String)> {
+/// The hosts of a listing, and their version.
+pub(super) fn members(reply: &Reply) -> Result<(Vec<Host>, String)> {
     let (mut members, mut version) = (Vec::new(), "");
     for member in payload(reply)?.items()? {
         let member = member?;

@@ -44,6 +44,10 @@ pub(super) fn list_storage_hosts() -> Request {
     read("listHosts", fields().i32(1, 0))
 }
 
+pub(super) fn list_graphds() -> Request {
+    read("listHosts", fields().i32(1, 1))
+}
+
 pub(super) fn list_metads() -> Request {
     read("listHosts", fields().i32(1, 2))
 }

@@ -16,7 +16,8 @@ pub struct Routes {
     pub metads: Vec<Host>,
     /// The address of each daemon that has one, by DNS name.
     pub addresses: BTreeMap<String, IpAddr>,
-    /// Whether a name without an address is looked up in DNS. If not, it is never dialled.
+    /// Whether a name without an address is looked up in DNS. If not, it is never dialled. If
+    /// so, calls go only to the metads and to the hosts that they list.
     pub use_dns: bool,
     /// TLS for the Thrift ports. The daemons' HTTP ports have none.
     pub tls: Option<Tls>,

@@ -120,7 +120,7 @@ fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, 
         .ok_or_else(|| Failure::bad_request(format_args!("the {what} is not a PEM certificate")))
 }
 
-fn authorities(pem: &[u8]) -> Result<RootCertStore, Failure> {
+pub(crate) fn authorities(pem: &[u8]) -> Result<RootCertStore, Failure> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(pem, "CA bundle")? {
         roots
@@ -130,7 +130,7 @@ fn authorities(pem: &[u8]) -> Result<RootCertStore, Failure> {
     Ok(roots)
 }
 
-fn identity(chain: &[u8], key: &[u8]) -> Result<Arc<SingleCertAndKey>, Failure> {
+pub(crate) fn identity(chain: &[u8], key: &[u8]) -> Result<Arc<SingleCertAndKey>, Failure> {
     let key = PrivateKeyDer::from_pem_slice(key)
         .ok()
         .and_then(|key| ring::sign::any_supported_type(&key).ok())
