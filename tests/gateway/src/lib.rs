@@ -1,0 +1,1 @@
+//! Tests of the gateway over real sockets. They are all in `tests/`.
