@@ -11,9 +11,15 @@
 #![allow(missing_docs, reason = "nothing here is public beyond the workspace")]
 
 #[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
+pub mod controller;
+#[doc(hidden)]
 pub mod desired;
 #[doc(hidden)]
 pub mod facts;
+#[doc(hidden)]
+pub mod live;
 #[doc(hidden)]
 pub mod names;
 #[doc(hidden)]

@@ -56,6 +56,8 @@ pub mod annotation {
     /// Set by users on a cluster: takes it over from the official operator.
     pub const ADOPT: &str = "nebula-graph.io/adopt";
 
+    /// The official operator's copy of the spec that it last wrote.
+    pub const OFFICIAL_APPLIED: &str = "nebula-graph.io/last-applied-configuration";
     /// The official operator's digest of a pod's flag file.
     pub const OFFICIAL_CONFIG_HASH: &str = "nebula-graph.io/cm-hash";
 }

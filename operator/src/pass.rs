@@ -86,6 +86,15 @@ pub async fn decide<W: World>(
 
 /// `timers` is all that one pass hands to the next, and may be lost at any time.
 pub async fn run<W: World>(world: &W, timers: &mut Timers) -> Result<Outcome, W::Error> {
+    run_noting(world, timers, |_, _| ()).await
+}
+
+/// Tells `note` of each action that is taken, even if the pass then fails.
+pub async fn run_noting<W: World>(
+    world: &W,
+    timers: &mut Timers,
+    mut note: impl FnMut(&Desired, &Action),
+) -> Result<Outcome, W::Error> {
     let (desired, seen, mut plan) = decide(world, timers).await?;
     timers.clone_from(&plan.timers);
 
@@ -100,6 +109,7 @@ pub async fn run<W: World>(world: &W, timers: &mut Timers) -> Result<Outcome, W:
     let steps: Vec<_> = plan.steps.iter().map(|step| take(world, &desired, &seen, step)).collect();
     let mut results = stream::iter(steps).buffered(STEPS_AT_ONCE);
     while let Some((taken, failure)) = results.next().await {
+        taken.iter().for_each(|action| note(&desired, action));
         done.extend_from_slice(taken);
         failures.extend(failure);
     }

@@ -140,6 +140,18 @@ impl Catalogue {
             .filter(|host| host.zone.as_ref().is_some_and(|zone| space.zones.contains(zone)))
     }
 
+    /// For each host of a space, how many partitions it leads beyond its share, and that share.
+    pub fn leader_surpluses<'a>(&'a self, space: &'a Space) -> impl Iterator<Item = (f64, f64)> {
+        let mut leads = vec![0u32; self.hosts.len()];
+        for index in space.partitions.iter().filter_map(|partition| partition.leader) {
+            leads[index as usize] += 1;
+        }
+        self.hosts_of(space).map(move |host| {
+            let share = f64::from(space.copies_on(host)) / space.replica_factor.max(1) as f64;
+            (f64::from(leads[host.index as usize]) - share, share)
+        })
+    }
+
     /// Every partition that a host has a copy of.
     pub fn partitions_on(&self, host: &StorageHost) -> impl Iterator<Item = (&Space, &Partition)> {
         let index = host.index;

@@ -58,8 +58,9 @@ pub(super) fn wish(
     finished: Option<&Attempt>,
 ) -> Result<Option<Wish>, Reason> {
     let zones = by_zone(catalogue, space);
-    let counts =
-        |members: &[&StorageHost]| members.iter().map(|host| space.copies_on(host)).collect::<Vec<_>>();
+    let counts = |members: &[&StorageHost]| {
+        members.iter().map(|host| space.copies_on(host)).collect::<Vec<_>>()
+    };
     let totals: Vec<u32> = zones.values().map(|members| counts(members).iter().sum()).collect();
     let across = spin::unevenness(&totals);
     let within: u32 = zones.values().map(|members| spin::unevenness(&counts(members))).sum();

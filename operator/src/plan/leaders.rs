@@ -125,16 +125,9 @@ fn note_restarts(p: &mut Planner<'_>, catalogue: &Catalogue) {
 
 /// Whether a host leads over one, and over a tenth, more or fewer than its share.
 fn is_skewed(catalogue: &Catalogue, space: &Space) -> bool {
-    let mut leads = vec![0u32; catalogue.hosts.len()];
-    space
-        .partitions
-        .iter()
-        .filter_map(|partition| partition.leader)
-        .for_each(|index| leads[index as usize] += 1);
-    catalogue.hosts_of(space).any(|host| {
-        let share = f64::from(space.copies_on(host)) / space.replica_factor.max(1) as f64;
-        (f64::from(leads[host.index as usize]) - share).abs() > (share / 10.0).max(1.0)
-    })
+    catalogue
+        .leader_surpluses(space)
+        .any(|(surplus, share)| surplus.abs() > (share / 10.0).max(1.0))
 }
 
 /// Best effort: an eviction does not wait for it.

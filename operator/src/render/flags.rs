@@ -78,6 +78,10 @@ pub fn validate(spec: &NebulaClusterSpec) -> Vec<Invalid> {
             let Some(default) = runtime_default(component, flag) else { continue };
             let (valid, kind) = match default {
                 "true" | "false" => (Config::boolean(value).is_some(), "true or false"),
+                _ if flag == "session_idle_timeout_secs" => (
+                    value.parse().is_ok_and(|n: u32| (1..=604_800).contains(&n)),
+                    "from 1 to 604800",
+                ),
                 _ if default.contains('.') => (value.parse().is_ok_and(f64::is_finite), "a number"),
                 _ => (
                     value.parse().is_ok_and(|n: i32| n >= 0),

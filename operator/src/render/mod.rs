@@ -18,7 +18,7 @@ pub use placement::{Placement, zone_affinity};
 pub use pod::{Live, template, template_hash};
 pub use revision::{digest, placement_hash, restart_hash};
 use serde_json::{Value, json};
-pub use volumes::{ClaimTemplate, claim};
+pub use volumes::{ClaimTemplate, claim, mounts_server_certificates};
 pub use workload::{budget, config_map, stateful_set, zone_map};
 
 use crate::{

@@ -87,7 +87,7 @@ pub(super) fn uses_tls(spec: &NebulaClusterSpec, component: Component) -> bool {
     flags.iter().any(|flag| spec.config(component).is_on(flag))
 }
 
-pub(super) fn mounts_server_certificates(spec: &NebulaClusterSpec, component: Component) -> bool {
+pub fn mounts_server_certificates(spec: &NebulaClusterSpec, component: Component) -> bool {
     uses_tls(spec, component)
         && spec.ssl_certs.as_ref().is_some_and(|c| c.auto_mount_server_certs == Some(true))
 }

@@ -1,0 +1,5 @@
+//! The operator program.
+
+fn main() -> std::process::ExitCode {
+    nebula_operator::cli::main()
+}

@@ -1,0 +1,62 @@
+//! The command line of `nebula-operator`.
+
+mod gateway;
+mod logs;
+mod run;
+
+use std::{io::Write, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+/// A Kubernetes operator for NebulaGraph. With no command, it runs.
+#[derive(Parser)]
+#[command(name = "nebula-operator", version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    run: run::RunArgs,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the operator against the cluster that kubectl would use.
+    Run(Box<run::RunArgs>),
+    /// Print the NebulaCluster CRD.
+    Crds,
+    /// Serve the MetaAdmin gRPC service for one cluster on a socket.
+    MetaGateway(Box<gateway::GatewayArgs>),
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let outcome = match cli.command.unwrap_or_else(|| Command::Run(Box::new(cli.run))) {
+        Command::Run(arguments) => block_on(run::run(*arguments)),
+        Command::MetaGateway(arguments) => block_on(gateway::run(*arguments)),
+        Command::Crds => crd_yaml().and_then(|yaml| print(&yaml)),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// One thread is plenty, as passes mostly wait, and it keeps the allocator to one arena.
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+pub fn crd_yaml() -> anyhow::Result<String> {
+    Ok(serde_yaml::to_string(&nebula_crds::definition())?)
+}
+
+/// A reader that stops early, such as `head`, is no error.
+fn print(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,95 @@
+//! Runs the operator: wins the lease, fills the caches, and gives each cluster a task of its own,
+//! so that a metad that never answers delays no other cluster.
+
+pub mod election;
+mod endpoints;
+mod events;
+pub mod metrics;
+mod watches;
+mod worker;
+
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+
+use anyhow::Context;
+use election::{Election, Leadership};
+use metrics::Metrics;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    desired::Settings,
+    live::{
+        Shared,
+        api::Api,
+        cache::{Cache, Key},
+    },
+};
+
+pub struct Options {
+    pub settings: Settings,
+    /// Empty for all.
+    pub namespaces: Vec<String>,
+    pub selector: Option<String>,
+    pub election: Option<Election>,
+    pub metrics_address: Option<SocketAddr>,
+    pub probe_address: Option<SocketAddr>,
+    /// Clusters whose gateway runs elsewhere.
+    pub gateways: BTreeMap<Key, nebula_meta_client::Client>,
+}
+
+/// Returns when it is told to stop, or with an error when it loses the lease.
+pub async fn run(client: kube::Client, options: Options) -> anyhow::Result<()> {
+    let stop = stop_signal().context("cannot listen for signals")?;
+    let (metrics, leadership) = (Arc::new(Metrics::default()), Leadership::default());
+    let endpoints = endpoints::bind(&options, metrics.clone()).await?;
+    let lead = async {
+        let may_read_nodes = watches::check_access(&client, &options).await?;
+        endpoints.set_ready();
+        let Some(election) = &options.election else {
+            return act(&client, &options, may_read_nodes, &metrics, Box::new(|| true)).await;
+        };
+        election.acquire(&client, &leadership).await?;
+        let fence = leadership.clone();
+        tokio::select! {
+            biased;
+            lost = election.keep(&client, &leadership) => Err(lost),
+            ended = act(&client, &options, may_read_nodes, &metrics, Box::new(move || fence.holds())) => ended,
+        }
+    };
+    // Dropping `lead` ends every pass where it stands, which is as safe as a crash.
+    tokio::select! {
+        ended = lead => return ended,
+        () = stop => tracing::info!("stopping"),
+    }
+    if let Some(election) = &options.election {
+        election.release(&client, &leadership).await;
+    }
+    Ok(())
+}
+
+async fn act(
+    client: &kube::Client,
+    options: &Options,
+    may_read_nodes: bool,
+    metrics: &Arc<Metrics>,
+    may_write: Box<dyn Fn() -> bool + Send + Sync>,
+) -> anyhow::Result<()> {
+    metrics.set_leader();
+    let shared = Shared {
+        api: Api::new(client.clone()),
+        cache: Cache::default(),
+        settings: options.settings.clone(),
+        may_write,
+    };
+    watches::run(client, options, may_read_nodes, Arc::new(shared), metrics).await
+}
+
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,186 @@
+//! Runs passes over one cluster, one at a time, when its facts change and in between to poll metad.
+
+use std::{
+    collections::BTreeSet,
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::FutureExt;
+use jiff::Timestamp;
+use nebula_crds::Finding;
+use nebula_meta_client::{Client, Gateway};
+use tokio::task::JoinHandle;
+use tracing::Instrument;
+
+use super::{Metrics, events};
+use crate::{
+    desired::Desired,
+    facts::Timers,
+    live::{Halt, Session, Shared, api::ApiError, cache::Key},
+    pass::{self, World},
+    plan::{Action, Reason},
+    report,
+};
+
+/// Lets the changes of one burst, such as a StatefulSet's new pods, share a pass.
+const DEBOUNCE: Duration = Duration::from_millis(20);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(20);
+
+/// Ends the cluster's task, and its metrics, when dropped.
+pub(super) struct Worker {
+    task: JoinHandle<()>,
+    metrics: Arc<Metrics>,
+    key: Key,
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.task.abort();
+        self.metrics.forget_cluster(&self.key);
+    }
+}
+
+struct Passes {
+    session: Session,
+    shared: Arc<Shared>,
+    metrics: Arc<Metrics>,
+    key: Key,
+    timers: Timers,
+    /// The severities and reasons that have been told, so that each wait is told once.
+    told: BTreeSet<(String, String)>,
+    retry: Duration,
+}
+
+impl Worker {
+    pub(super) fn start(
+        shared: Arc<Shared>,
+        metrics: Arc<Metrics>,
+        key: Key,
+        remote: Option<Client>,
+    ) -> Self {
+        let gateway = remote.is_none().then(|| Arc::new(Gateway::default()));
+        let client =
+            remote.unwrap_or_else(|| Client::in_process(gateway.clone().unwrap_or_default()));
+        let counter = metrics.clone();
+        let client =
+            client.observed_by(move |method, failure| counter.count_meta_call(method, failure));
+        // What status already says was told before this operator started.
+        let known =
+            shared.cache.snapshot(&key).map(|known| reasons_in(&known.cluster.status.findings));
+        metrics.add_cluster(&key);
+        let passes = Passes {
+            session: Session::new(shared.clone(), key.clone(), gateway, client),
+            shared,
+            metrics: metrics.clone(),
+            key: key.clone(),
+            timers: Timers::new(),
+            told: known.unwrap_or_default(),
+            retry: FIRST_RETRY,
+        };
+        let span = tracing::error_span!("cluster", cluster = format!("{}/{}", key.0, key.1));
+        Self { task: tokio::spawn(passes.run().instrument(span)), metrics, key }
+    }
+}
+
+fn reasons_in(findings: &[Finding]) -> BTreeSet<(String, String)> {
+    findings.iter().map(|finding| (finding.severity.clone(), finding.reason.clone())).collect()
+}
+
+impl Passes {
+    async fn run(mut self) {
+        let wake = self.shared.cache.wake_of(&self.key);
+        loop {
+            // This pass covers whatever has changed until now.
+            wake.notified().now_or_never();
+            let started = Instant::now();
+            let outcome = AssertUnwindSafe(Box::pin(self.pass())).catch_unwind().await;
+            self.session.end_pass();
+            let (next, failed) = match outcome {
+                Ok(Ok(next)) => (next, false),
+                // Someone wrote the cluster object meanwhile, and the watch will say so.
+                Ok(Err(Halt::Gone | Halt::Api(ApiError { code: 409, .. }))) => (FIRST_RETRY, false),
+                Ok(Err(halt)) => {
+                    if self.retry == FIRST_RETRY {
+                        tracing::warn!("the pass failed, and is tried again: {halt}");
+                    }
+                    (self.retry, true)
+                }
+                Err(_) => {
+                    tracing::error!("the pass panicked; please report this");
+                    (LONGEST_RETRY, true)
+                }
+            };
+            self.retry = if failed { (self.retry * 2).min(LONGEST_RETRY) } else { FIRST_RETRY };
+            self.metrics.count_pass(started.elapsed(), failed);
+            if tokio::time::timeout(next, wake.notified()).await.is_ok() {
+                tokio::time::sleep(DEBOUNCE).await;
+            }
+        }
+    }
+
+    async fn pass(&mut self) -> Result<Duration, Halt> {
+        let mut done: Vec<(&'static str, String)> = Vec::new();
+        let note = |desired: &Desired, action: &Action| match report::is_noteworthy(action) {
+            true => done.push((action.into(), report::describe(desired, action))),
+            false => tracing::debug!("{}", report::describe(desired, action)),
+        };
+        let outcome = pass::run_noting(&self.session, &mut self.timers, note).await;
+        done.iter().for_each(|(_, action)| tracing::info!("{action}"));
+        events::publish_actions(&self.shared, &*self.session.cluster()?, &done).await;
+        let outcome = match outcome {
+            Err(Halt::Unusable(reason)) => return self.stand_by(&reason).await,
+            outcome => outcome?,
+        };
+        self.metrics.set_cluster(
+            &self.key,
+            &outcome.status,
+            Some((&outcome.desired, &outcome.seen)),
+        );
+        self.tell(&outcome.status.findings).await?;
+        Ok(outcome.next)
+    }
+
+    /// Without a usable spec nothing is touched, but the cluster can still be deleted. Its claims stay.
+    async fn stand_by(&mut self, reason: &Reason) -> Result<Duration, Halt> {
+        let cluster = self.session.cluster()?;
+        let lifecycle = cluster.lifecycle();
+        if lifecycle.deleting && lifecycle.has_finalizer {
+            return self.session.set_finalizer(false).await.map(|()| LONGEST_RETRY);
+        }
+        let status =
+            report::unreadable(reason, lifecycle.generation, Timestamp::now(), &cluster.status);
+        if status != cluster.status {
+            self.session.write_status(&status).await?;
+        }
+        self.metrics.set_cluster(&self.key, &status, None);
+        self.tell(&status.findings).await?;
+        // A spec changes only by an edit, which the watch reports. Secrets are not watched.
+        Ok(if matches!(reason, Reason::InvalidSpec(_)) {
+            Duration::from_hours(1)
+        } else {
+            Duration::from_secs(5)
+        })
+    }
+
+    async fn tell(&mut self, findings: &[Finding]) -> Result<(), Halt> {
+        let mut told = std::mem::replace(&mut self.told, reasons_in(findings));
+        let was_unready = told.iter().any(|(severity, _)| severity != "Notice");
+        for finding in findings {
+            if !told.insert((finding.severity.clone(), finding.reason.clone())) {
+                continue;
+            }
+            match finding.severity.as_str() {
+                "Degraded" => tracing::warn!(reason = finding.reason, "{}", finding.message),
+                _ => tracing::info!(reason = finding.reason, "{}", finding.message),
+            }
+            events::publish_finding(&self.shared, &*self.session.cluster()?, finding).await;
+        }
+        if was_unready && self.session.cluster()?.status.is("Ready") {
+            tracing::info!("ready");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,288 @@
+//! The facts of every cluster, kept current by watches and by the answers to our own writes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tokio::sync::Notify;
+
+use super::fold::{ClusterObject, Fold, Slot};
+use crate::facts::{Budget, Kind, Node, Nodes, Objects};
+
+/// A cluster's namespace and name.
+pub type Key = (String, String);
+
+/// Where news of an object comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Source {
+    /// A full list, which is right even if versions have gone back.
+    List,
+    Watch,
+    /// The answer to a request, which can be ahead of the watch or behind it.
+    Answer,
+}
+
+#[derive(Default)]
+pub struct Cache(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    clusters: BTreeMap<Key, Entry>,
+    /// The newest version that a watch has shown, by kind and namespace.
+    watched: BTreeMap<(Kind, String), u64>,
+    nodes: Option<Arc<Nodes>>,
+    /// By namespace, then by name.
+    foreign_budgets: BTreeMap<String, BTreeMap<String, Budget>>,
+}
+
+#[derive(Default)]
+struct Entry {
+    cluster: Option<Arc<ClusterObject>>,
+    objects: Arc<Objects>,
+    versions: BTreeMap<Slot, u64>,
+    wake: Arc<Notify>,
+}
+
+pub struct Snapshot {
+    pub cluster: Arc<ClusterObject>,
+    pub objects: Arc<Objects>,
+    pub nodes: Option<Arc<Nodes>>,
+    pub foreign_budgets: Vec<Budget>,
+}
+
+/// Resource versions of one kind are rising numbers.
+fn version(meta: &ObjectMeta) -> u64 {
+    meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}
+
+pub fn key_of(meta: &ObjectMeta) -> Key {
+    (meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
+}
+
+impl Cache {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn snapshot(&self, key: &Key) -> Option<Snapshot> {
+        let state = self.state();
+        let entry = state.clusters.get(key)?;
+        Some(Snapshot {
+            cluster: entry.cluster.clone()?,
+            objects: entry.objects.clone(),
+            nodes: state.nodes.clone(),
+            foreign_budgets: state
+                .foreign_budgets
+                .get(&key.0)
+                .into_iter()
+                .flat_map(BTreeMap::values)
+                .cloned()
+                .collect(),
+        })
+    }
+
+    /// Is notified when any of a cluster's facts changes.
+    pub fn wake_of(&self, key: &Key) -> Arc<Notify> {
+        self.state().clusters.entry(key.clone()).or_default().wake.clone()
+    }
+
+    pub fn wake_all(&self) {
+        self.state().clusters.values().for_each(|entry| entry.wake.notify_one());
+    }
+
+    pub fn put_cluster(&self, cluster: Arc<ClusterObject>, source: Source) {
+        let mut state = self.state();
+        let entry = state.clusters.entry(key_of(&cluster.metadata)).or_default();
+        let is_news = match &entry.cluster {
+            Some(known) => {
+                source == Source::List || version(&known.metadata) < version(&cluster.metadata)
+            }
+            None => source != Source::Answer,
+        };
+        if is_news {
+            // Our own status write is no cause for a pass. Any other change is.
+            let is_status_only = entry.cluster.as_ref().is_some_and(|known| {
+                (known.lifecycle(), &known.metadata.annotations)
+                    == (cluster.lifecycle(), &cluster.metadata.annotations)
+            });
+            entry.cluster = Some(cluster);
+            if source != Source::Answer || !is_status_only {
+                entry.wake.notify_one();
+            }
+        }
+    }
+
+    pub fn remove_cluster(&self, key: &Key) {
+        let mut state = self.state();
+        state.clusters.entry(key.clone()).and_modify(|entry| entry.cluster = None);
+        state.prune(key);
+    }
+
+    pub fn put(&self, kind: Kind, object: &impl Fold, source: Source) {
+        let meta = object.metadata();
+        let Some((cluster, slot)) = Slot::of(kind, meta) else { return };
+        let mut state = self.state();
+        // An answer that the watch has overtaken could bring a deleted object back for good.
+        if !state.advance(kind, meta, source) {
+            return;
+        }
+        let entry = state.clusters.entry((key_of(meta).0, cluster)).or_default();
+        if source == Source::List
+            || entry.versions.get(&slot).is_none_or(|known| *known < version(meta))
+        {
+            if object.fold(&slot, Arc::make_mut(&mut entry.objects)) {
+                entry.wake.notify_one();
+            }
+            entry.versions.insert(slot, version(meta));
+        }
+    }
+
+    pub fn remove(&self, kind: Kind, meta: &ObjectMeta) {
+        let Some((cluster, slot)) = Slot::of(kind, meta) else { return };
+        let (mut state, key) = (self.state(), (key_of(meta).0, cluster));
+        state.advance(kind, meta, Source::Watch);
+        if let Some(entry) = state.clusters.get_mut(&key)
+            && entry.versions.get(&slot).is_some_and(|known| *known <= version(meta))
+        {
+            entry.clear(&slot);
+        }
+        state.prune(&key);
+    }
+
+    /// Forgets what a full list of `namespace`, or of all, did not show: its deletion was missed.
+    pub fn retain(&self, kind: Kind, namespace: Option<&str>, listed: &BTreeSet<(Key, Slot)>) {
+        let mut state = self.state();
+        for (key, entry) in
+            state.clusters.iter_mut().filter(|(key, _)| namespace.is_none_or(|name| key.0 == name))
+        {
+            let is_gone = |slot: &&Slot| {
+                slot.kind() == kind && !listed.contains(&(key.clone(), (*slot).clone()))
+            };
+            for slot in entry.versions.keys().filter(is_gone).cloned().collect::<Vec<_>>() {
+                entry.clear(&slot);
+            }
+        }
+        state.clusters.retain(|_, entry| !entry.is_unused());
+    }
+
+    /// Applies `change` to the nodes. It returns whether it changed anything.
+    pub fn change_nodes(&self, change: impl FnOnce(&mut Nodes) -> bool) {
+        if change(Arc::make_mut(self.state().nodes.get_or_insert_default())) {
+            self.wake_all();
+        }
+    }
+
+    pub fn put_node(&self, node: Node) {
+        let is_known =
+            self.state().nodes.as_ref().is_some_and(|nodes| nodes.get(&node.name) == Some(&node));
+        if !is_known {
+            self.change_nodes(|nodes| {
+                nodes.insert(node.name.clone(), node);
+                true
+            });
+        }
+    }
+
+    /// Sets or removes someone else's budget.
+    pub fn set_foreign_budget(&self, (namespace, name): Key, budget: Option<Budget>) {
+        let mut state = self.state();
+        let budgets = state.foreign_budgets.entry(namespace.clone()).or_default();
+        let before = match budget.clone() {
+            Some(budget) => budgets.insert(name, budget),
+            None => budgets.remove(&name),
+        };
+        if budgets.is_empty() {
+            state.foreign_budgets.remove(&namespace);
+        }
+        if before != budget {
+            state
+                .clusters
+                .iter()
+                .filter(|(key, _)| key.0 == namespace)
+                .for_each(|(_, entry)| entry.wake.notify_one());
+        }
+    }
+}
+
+impl State {
+    /// Returns false for an answer that is no newer than what the watch has shown.
+    fn advance(&mut self, kind: Kind, meta: &ObjectMeta, source: Source) -> bool {
+        let watched =
+            self.watched.entry((kind, meta.namespace.clone().unwrap_or_default())).or_default();
+        if source == Source::Answer {
+            return *watched < version(meta);
+        }
+        *watched = version(meta).max(*watched);
+        true
+    }
+
+    fn prune(&mut self, key: &Key) {
+        if self.clusters.get(key).is_some_and(Entry::is_unused) {
+            self.clusters.remove(key);
+        }
+    }
+}
+
+impl Entry {
+    fn clear(&mut self, slot: &Slot) {
+        self.versions.remove(slot);
+        slot.clear(Arc::make_mut(&mut self.objects));
+        self.wake.notify_one();
+    }
+
+    fn is_unused(&self) -> bool {
+        self.cluster.is_none() && self.versions.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Pod;
+    use nebula_crds::Component;
+    use serde_json::json;
+
+    use super::*;
+    use crate::names::label;
+
+    fn pod(version: u32) -> Pod {
+        let labels = json!({ label::CLUSTER: "c", label::COMPONENT: "metad" });
+        let metadata = json!({ "namespace": "n", "name": "c-metad-0", "labels": labels, "resourceVersion": version.to_string() });
+        serde_json::from_value(json!({ "metadata": metadata })).unwrap()
+    }
+
+    fn cached_version(cache: &Cache) -> Option<String> {
+        let state = cache.state();
+        let pod =
+            state.clusters.values().next()?.objects.components[Component::Metad].pods.get(&0)?;
+        Some(pod.identity.resource_version.clone())
+    }
+
+    #[test]
+    fn a_lagging_watch_does_not_undo_our_own_write() {
+        let cache = Cache::default();
+        cache.put(Kind::Pod, &pod(9), Source::Answer);
+        cache.put(Kind::Pod, &pod(7), Source::Watch);
+        cache.remove(Kind::Pod, &pod(8).metadata);
+        assert_eq!(cached_version(&cache).as_deref(), Some("9"));
+    }
+
+    #[test]
+    fn a_late_answer_does_not_bring_back_a_deleted_object() {
+        let cache = Cache::default();
+        cache.remove(Kind::Pod, &pod(8).metadata);
+        cache.put(Kind::Pod, &pod(7), Source::Answer);
+        assert_eq!(cached_version(&cache), None);
+    }
+
+    #[test]
+    fn a_new_list_drops_what_was_deleted_during_the_gap() {
+        let cache = Cache::default();
+        cache.put(Kind::Pod, &pod(7), Source::Watch);
+        cache.retain(Kind::Pod, Some("other"), &BTreeSet::new());
+        assert!(cached_version(&cache).is_some());
+        cache.retain(Kind::Pod, None, &BTreeSet::new());
+        assert_eq!(cached_version(&cache), None);
+    }
+}

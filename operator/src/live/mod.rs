@@ -1,0 +1,26 @@
+//! The real world of a pass: the Kubernetes API, its caches, and the meta client.
+
+pub mod api;
+pub mod cache;
+mod certificates;
+mod connect;
+mod execute;
+mod execute_meta;
+pub mod fold;
+mod readings;
+mod session;
+
+pub use connect::connect;
+pub use session::{Halt, Session, Shared};
+
+/// An error with all its causes, on one line.
+pub fn chain(error: &dyn std::error::Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}

@@ -1,0 +1,293 @@
+//! The reads that are made only when a plan asks for them. One that fails is left out.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Instant,
+};
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::{
+    core::v1::{Event, NodeSelector, PersistentVolume},
+    storage::v1::StorageClass,
+};
+use nebula_crds::Component::{self, Metad, Storaged};
+use nebula_meta_client::proto::{
+    GetFlagsRequest, HttpEndpoint, PartitionRef, ReplicaStatesRequest, SpaceSizeRequest,
+};
+
+use super::Session;
+use crate::{
+    desired::{Desired, PerComponent},
+    facts::{Catalogue, Extra, Need, Needs, Objects, Pod, Raft, ReplicaStates},
+};
+
+const READS_AT_ONCE: usize = 16;
+/// Flags seldom change by themselves, so they are read again only after this many heartbeats.
+const FLAGS_LAST_FOR: u32 = 6;
+
+type Flags = BTreeMap<String, String>;
+
+/// Answers that stay true for a while.
+#[derive(Default)]
+pub(super) struct Readings(Mutex<Kept>);
+
+#[derive(Default)]
+struct Kept {
+    volumes: BTreeMap<String, Option<NodeSelector>>,
+    flags: BTreeMap<(Component, u32), FlagReading>,
+}
+
+struct FlagReading {
+    of: (String, Option<jiff::Timestamp>, BTreeSet<String>),
+    at: Instant,
+    values: Flags,
+}
+
+impl Readings {
+    fn kept(&self) -> MutexGuard<'_, Kept> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn forget_flags(&self, component: Component, ordinal: u32) {
+        self.kept().flags.remove(&(component, ordinal));
+    }
+}
+
+pub(super) fn http_endpoint(
+    desired: &Desired,
+    component: Component,
+    ordinal: u32,
+    pod: Option<&Pod>,
+) -> Option<HttpEndpoint> {
+    let port = pod.and_then(|pod| pod.http_port).unwrap_or(desired.spec.http_port(component));
+    Some(HttpEndpoint { name: desired.names.host(component, ordinal), port: port.into() })
+}
+
+/// The results of the reads that succeed.
+async fn gather<T, C: FromIterator<T>>(reads: Vec<impl Future<Output = Option<T>>>) -> C {
+    let results: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).collect().await;
+    results.into_iter().flatten().collect()
+}
+
+impl Session {
+    pub(super) async fn read_extra(
+        &self,
+        desired: &Desired,
+        objects: &Objects,
+        catalogue: Option<&Catalogue>,
+        needs: &Needs,
+    ) -> Extra {
+        let mut extra = Extra::default();
+        for need in needs {
+            match (*need, catalogue) {
+                (Need::Volumes, _) => extra.volumes = self.volumes(objects).await,
+                (Need::StorageClasses, _) => extra.storage_classes = self.storage_classes().await,
+                (Need::CreateFailures, _) => {
+                    extra.create_failures = self.create_failures(objects).await
+                }
+                (Need::Flags, _) => extra.flags = self.flags(desired, objects).await,
+                (Need::Sizes, Some(catalogue)) => {
+                    extra.sizes = self.sizes(desired, objects, catalogue).await
+                }
+                (Need::Raft, _) => {
+                    let earlier = self.replica_states(desired, objects, catalogue).await;
+                    extra.raft = Raft::judge(
+                        &earlier,
+                        &self.replica_states(desired, objects, catalogue).await,
+                    );
+                }
+                (Need::Led(ordinal), _) => {
+                    if let Ok(led) =
+                        self.meta.get_led_partitions(desired.host(Storaged, ordinal)).await
+                    {
+                        extra.led.insert(
+                            ordinal,
+                            led.partitions.iter().map(|one| (one.space, one.partition)).collect(),
+                        );
+                    }
+                }
+                (Need::Live | Need::LiveNodes | Need::Sizes, _) => {}
+            }
+        }
+        extra
+    }
+
+    async fn volumes(&self, objects: &Objects) -> BTreeMap<String, Option<NodeSelector>> {
+        let claims = Component::ALL
+            .into_iter()
+            .flat_map(|c| objects.components[c].claims.values())
+            .flat_map(BTreeMap::values);
+        let mut unread: BTreeSet<_> = claims.filter_map(|claim| claim.volume.clone()).collect();
+        self.readings.kept().volumes.retain(|name, _| unread.remove(name));
+        let read = |name: String| async move {
+            let volume: PersistentVolume = self
+                .shared
+                .api
+                .get(&format!("/api/v1/persistentvolumes/{name}"))
+                .await
+                .ok()?
+                .parse()
+                .ok()?;
+            Some((name, volume.spec.and_then(|spec| spec.node_affinity?.required)))
+        };
+        let read: Vec<_> = gather(unread.into_iter().map(read).collect()).await;
+        let mut kept = self.readings.kept();
+        kept.volumes.extend(read);
+        kept.volumes.clone()
+    }
+
+    async fn storage_classes(&self) -> Option<BTreeMap<String, bool>> {
+        let classes = self
+            .shared
+            .api
+            .list::<StorageClass>("/apis/storage.k8s.io/v1/storageclasses", "labelSelector", "")
+            .await;
+        let expands = |class: StorageClass| {
+            Some((class.metadata.name?, class.allow_volume_expansion == Some(true)))
+        };
+        Some(classes.ok()?.into_iter().filter_map(expands).collect())
+    }
+
+    /// A pod that is refused leaves no trace but an event on its StatefulSet.
+    async fn create_failures(&self, objects: &Objects) -> PerComponent<Option<String>> {
+        let path = format!("/api/v1/namespaces/{}/events", self.key.0);
+        let events = self
+            .shared
+            .api
+            .list::<Event>(
+                &path,
+                "fieldSelector",
+                "reason=FailedCreate,involvedObject.kind=StatefulSet",
+            )
+            .await;
+        let events = events.unwrap_or_default();
+        PerComponent::from_fn(|component| {
+            let uid = &objects.components[component].workload.as_ref()?.uid;
+            let about_it =
+                events.iter().filter(|event| event.involved_object.uid.as_ref() == Some(uid));
+            let message = about_it
+                .max_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0))?
+                .message
+                .as_deref()?;
+            Some(message.rsplit("forbidden: ").next().unwrap_or(message).to_owned())
+        })
+    }
+
+    async fn flags(
+        &self,
+        desired: &Desired,
+        objects: &Objects,
+    ) -> BTreeMap<(Component, u32), Flags> {
+        let mut due = BTreeMap::new();
+        for component in Component::ALL {
+            let facts = &objects.components[component];
+            let Some(names) = facts
+                .flag_files
+                .as_ref()
+                .map(|files| &files.runtime_flags)
+                .filter(|names| !names.is_empty())
+            else {
+                continue;
+            };
+            for (ordinal, pod) in facts.pods.iter().filter(|(_, pod)| pod.is_up()) {
+                let daemon = http_endpoint(desired, component, *ordinal, Some(pod));
+                due.insert(
+                    (component, *ordinal),
+                    ((pod.identity.uid.clone(), pod.running_since(), names.clone()), daemon),
+                );
+            }
+        }
+        let lifetime = desired.spec.storage_heartbeat() * FLAGS_LAST_FOR;
+        self.readings.kept().flags.retain(|pod, reading| {
+            let holds = reading.at.elapsed() < lifetime
+                && due.get(pod).is_some_and(|(of, _)| *of == reading.of);
+            holds && due.remove(pod).is_some()
+        });
+        let reads = due.into_iter().map(|(pod, (of, daemon))| async move {
+            let values = self
+                .meta
+                .get_flags(GetFlagsRequest { daemon, names: of.2.iter().cloned().collect() })
+                .await
+                .ok()?
+                .values;
+            Some((pod, FlagReading { of, at: Instant::now(), values }))
+        });
+        let read: Vec<_> = gather(reads.collect()).await;
+        let mut kept = self.readings.kept();
+        kept.flags.extend(read);
+        kept.flags.iter().map(|(pod, reading)| (*pod, reading.values.clone())).collect()
+    }
+
+    async fn sizes(
+        &self,
+        desired: &Desired,
+        objects: &Objects,
+        catalogue: &Catalogue,
+    ) -> BTreeMap<(i32, u32), u64> {
+        let mut reads = Vec::new();
+        for (ordinal, host) in catalogue.ours() {
+            let pod = objects.components[Storaged].pods.get(&ordinal).filter(|pod| pod.is_up());
+            for space in
+                catalogue.spaces.iter().filter(|space| pod.is_some() && space.copies_on(host) > 0)
+            {
+                let request = SpaceSizeRequest {
+                    daemon: http_endpoint(desired, Storaged, ordinal, pod),
+                    space: space.name.clone(),
+                };
+                let key = (space.id, ordinal);
+                reads.push(async move {
+                    Some((key, self.meta.get_space_size(request).await.ok()?.bytes))
+                });
+            }
+        }
+        gather(reads).await
+    }
+
+    async fn replica_states(
+        &self,
+        desired: &Desired,
+        objects: &Objects,
+        catalogue: Option<&Catalogue>,
+    ) -> ReplicaStates {
+        let mut copies: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        copies.extend(
+            objects.components[Metad]
+                .pods
+                .keys()
+                .map(|ordinal| ((Metad, *ordinal), vec![PartitionRef::default()])),
+        );
+        for (catalogue, space) in
+            catalogue.into_iter().flat_map(|c| c.spaces.iter().map(move |space| (c, space)))
+        {
+            for partition in &space.partitions {
+                for ordinal in
+                    partition.hosts.iter().filter_map(|index| catalogue.at(*index).ordinal)
+                {
+                    copies
+                        .entry((Storaged, ordinal))
+                        .or_default()
+                        .push(PartitionRef { space: space.id, partition: partition.id });
+                }
+            }
+        }
+        copies.retain(|(component, ordinal), _| {
+            objects.components[*component]
+                .pods
+                .get(ordinal)
+                .is_some_and(|pod| pod.running_since().is_some())
+        });
+        let reads = copies.into_iter().map(|(member, partitions)| async move {
+            let keys: Vec<_> = partitions.iter().map(|one| (one.space, one.partition)).collect();
+            let request =
+                ReplicaStatesRequest { host: Some(desired.host(member.0, member.1)), partitions };
+            Some((
+                member,
+                keys.into_iter()
+                    .zip(self.meta.get_replica_states(request).await.ok()?.states)
+                    .collect(),
+            ))
+        });
+        gather(reads.collect()).await
+    }
+}
