@@ -19,7 +19,10 @@ const FIRST_POD: u16 = 0x0101;
 const RESTING_ADDRESSES: usize = 16;
 
 /// The block `127.n.0.0/16`, which no other local cluster on this machine uses meanwhile.
+///
+/// Pods with networks of their own cannot be on loopback, and take `10.n.0.0/16` instead.
 pub(crate) struct AddressBlock {
+    pod_first_octet: u8,
     second_octet: u8,
     pool: Mutex<Pool>,
     _reservation: UnixDatagram,
@@ -32,6 +35,14 @@ struct Pool {
 
 impl AddressBlock {
     pub(crate) fn reserve() -> Result<Arc<Self>> {
+        Self::reserve_with_pods_in(127)
+    }
+
+    pub(crate) fn reserve_bridged() -> Result<Arc<Self>> {
+        Self::reserve_with_pods_in(10)
+    }
+
+    fn reserve_with_pods_in(pod_first_octet: u8) -> Result<Arc<Self>> {
         let mut candidates: Vec<u8> = SECOND_OCTETS.collect();
         fastrand::shuffle(&mut candidates);
         for second_octet in candidates {
@@ -41,7 +52,12 @@ impl AddressBlock {
                 Ok(reservation) => {
                     let pool = Pool { unused: FIRST_POD..u16::MAX, released: VecDeque::new() };
                     let pool = Mutex::new(pool);
-                    return Ok(Arc::new(Self { second_octet, pool, _reservation: reservation }));
+                    return Ok(Arc::new(Self {
+                        pod_first_octet,
+                        second_octet,
+                        pool,
+                        _reservation: reservation,
+                    }));
                 }
                 Err(error) if error.kind() == ErrorKind::AddrInUse => {}
                 Err(error) => return Err(error).context("cannot reserve loopback addresses"),
@@ -54,6 +70,11 @@ impl AddressBlock {
         Ipv4Addr::new(127, self.second_octet, 0, 1)
     }
 
+    /// This process's own address among the pods.
+    pub(crate) fn gateway(&self) -> Ipv4Addr {
+        Ipv4Addr::new(self.pod_first_octet, self.second_octet, 0, 1)
+    }
+
     pub(crate) fn lease(self: &Arc<Self>) -> Result<PodAddress> {
         let mut pool = lock(&self.pool);
         let ip = if pool.released.len() > RESTING_ADDRESSES {
@@ -61,7 +82,9 @@ impl AddressBlock {
         } else {
             let mut unused = pool.unused.by_ref().map(u16::to_be_bytes);
             let host = unused.find(|[_, low]| !matches!(low, 0 | 255));
-            host.map(|[high, low]| Ipv4Addr::new(127, self.second_octet, high, low))
+            host.map(|[high, low]| {
+                Ipv4Addr::new(self.pod_first_octet, self.second_octet, high, low)
+            })
         };
         Ok(PodAddress { ip: ip.context("no pod address is left")?, block: Arc::clone(self) })
     }

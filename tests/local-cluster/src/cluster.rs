@@ -19,9 +19,9 @@ use crate::control_plane::{ControlPlane, MACHINERY_USER, wait_for_service_accoun
 use crate::journal::Journal;
 use crate::kubelet::{Faults, Kubelet, PodName};
 use crate::nodes::Nodes;
-use crate::runtime::StandInRuntime;
+use crate::runtime::{Image, PrivateNetwork, RealRuntime, Runtime, StandInRuntime};
 use crate::{
-    ADMIN_USER, ApiRequest, Binaries, DEFAULT_STORAGE_CLASS, NodeSpec, OPERATOR_USER,
+    ADMIN_USER, ApiRequest, Binaries, DEFAULT_STORAGE_CLASS, GraphClient, NodeSpec, OPERATOR_USER,
     VolumeTopology, ZONAL_STORAGE_CLASS, storage,
 };
 
@@ -32,9 +32,12 @@ use crate::{
 pub struct LocalCluster {
     _simulation: JoinSet<()>,
     admin: Client,
+    machinery: Client,
     nodes: Nodes,
     faults: watch::Sender<Faults>,
-    runtime: Arc<StandInRuntime>,
+    runtime: Arc<dyn Runtime>,
+    /// The same runtime, unless the daemons are real.
+    stand_ins: Option<Arc<StandInRuntime>>,
     binaries: Binaries,
     control_plane: ControlPlane,
     // Last, so that the addresses stay reserved until the servers are gone.
@@ -51,8 +54,34 @@ impl LocalCluster {
     ///
     /// The garbage collector takes up to 30 seconds to notice a CRD that is installed later.
     pub async fn start_with_crds(crds: &[CustomResourceDefinition]) -> Result<Self> {
+        Self::start_on(None, crds).await
+    }
+
+    /// Like [`Self::start_with_crds`], but pods run NebulaGraph's real daemons.
+    ///
+    /// `NEBULA_BIN_DIR` names the folder that holds them, with `../share/resources` beside it.
+    /// jemalloc must be installed, or named by `NEBULA_JEMALLOC`. The test must run under this
+    /// crate's `isolate` script, which needs util-linux, iproute2 and user namespaces. It has no
+    /// way out to download Kubernetes, so run any other test first. From the workspace's root:
+    ///
+    /// ```sh
+    /// NEBULA_BIN_DIR=/usr/local/nebula/bin cargo test -p nebula-local-cluster --test real \
+    ///     --config 'target."cfg(unix)".runner="tests/local-cluster/isolate"'
+    /// ```
+    ///
+    /// A pod's output goes to `pods/<namespace>.<name>.log` in [`Self::folder`]. Pods' names resolve
+    /// in pods only, under `cluster.local`. See also [`quick_flags`](crate::quick_flags).
+    pub async fn start_real(crds: &[CustomResourceDefinition]) -> Result<Self> {
+        Self::start_on(Some((Image::from_environment()?, PrivateNetwork::check()?)), crds).await
+    }
+
+    async fn start_on(
+        real: Option<(Image, PrivateNetwork)>,
+        crds: &[CustomResourceDefinition],
+    ) -> Result<Self> {
         let binaries = Binaries::find_or_install().await?;
-        let addresses = AddressBlock::reserve()?;
+        let addresses =
+            if real.is_some() { AddressBlock::reserve_bridged() } else { AddressBlock::reserve() }?;
         let control_plane = ControlPlane::start(&binaries, addresses.control_plane(), crds)
             .await
             .context("cannot start the local cluster")?;
@@ -61,7 +90,13 @@ impl LocalCluster {
         storage::add_class(&client, ZONAL_STORAGE_CLASS, VolumeTopology::Zone, true).await?;
 
         let journal = Journal::create(&control_plane.folder().join("nodes.log"))?;
-        let runtime = Arc::new(StandInRuntime::default());
+        let (runtime, stand_ins): (Arc<dyn Runtime>, _) = if let Some((image, network)) = real {
+            let (gateway, folder) = (addresses.gateway(), control_plane.folder());
+            (Arc::new(RealRuntime::create(image, &network, gateway, folder)?), None)
+        } else {
+            let stand_ins = Arc::new(StandInRuntime::default());
+            (stand_ins.clone(), Some(stand_ins))
+        };
         let faults = watch::Sender::default();
         let kubelet = Kubelet {
             client: client.clone(),
@@ -76,9 +111,11 @@ impl LocalCluster {
         Ok(Self {
             _simulation: simulation,
             admin: control_plane.credentials.client(ADMIN_USER).await?,
-            nodes: Nodes::new(client),
+            nodes: Nodes::new(client.clone()),
+            machinery: client,
             faults,
             runtime,
+            stand_ins,
             binaries,
             control_plane,
             _addresses: addresses,
@@ -172,8 +209,18 @@ impl LocalCluster {
     }
 
     /// The stand-in behind the pods of one NebulaGraph cluster. It outlives them.
+    ///
+    /// Panics if the daemons are real.
     pub fn nebula(&self, namespace: &str, name: &str) -> StandIn {
-        self.runtime.stand_in(namespace, name)
+        let stand_ins = self.stand_ins.as_ref();
+        stand_ins
+            .expect("real daemons have no stand-in; use graph_client")
+            .stand_in(namespace, name)
+    }
+
+    /// A client for the daemons of one NebulaGraph cluster. Its lookups of pods are not audited.
+    pub fn graph_client(&self, namespace: &str, name: &str) -> GraphClient {
+        GraphClient::new(self.machinery.clone(), namespace, name)
     }
 
     /// Adds a Ready node.
@@ -261,5 +308,12 @@ impl LocalCluster {
     /// `change` says whether it changed anything.
     fn set_faults(&self, change: impl FnOnce(&mut Faults) -> bool) {
         self.faults.send_if_modified(change);
+    }
+}
+
+impl Drop for LocalCluster {
+    /// The simulation's tasks end only when Tokio next gets to them, which is too late.
+    fn drop(&mut self) {
+        self.runtime.shut_down();
     }
 }

@@ -5,15 +5,18 @@
 //! NebulaGraph daemon is served by the stand-in on the pod's own loopback address.
 //!
 //! Start at [`LocalCluster`]. It needs Linux, but neither root nor containers.
+//! [`LocalCluster::start_real`] runs the real daemons instead of the stand-in.
 
 mod addresses;
 mod binaries;
 mod cluster;
 mod control_plane;
 mod folder;
+mod graph_client;
 mod journal;
 mod kubelet;
 mod nodes;
+mod quick_flags;
 mod runtime;
 mod storage;
 mod supervised;
@@ -24,7 +27,9 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use binaries::{Binaries, KUBERNETES_VERSION};
 pub use cluster::LocalCluster;
 pub use control_plane::{ADMIN_USER, ApiRequest, OPERATOR_USER, service_account_user};
+pub use graph_client::{GraphClient, HostRow, JobRow, Keys, Traffic, TrafficReport};
 pub use nodes::{NodeSpec, ZONE_LABEL};
+pub use quick_flags::quick_flags;
 pub use storage::{DEFAULT_STORAGE_CLASS, VolumeTopology, ZONAL_STORAGE_CLASS};
 pub use supervised::{Signal, Supervised};
 pub use wait::wait_for;

@@ -103,11 +103,15 @@ impl Supervised {
         }
     }
 
+    pub(crate) fn wait_blocking(&mut self) -> Result<ExitStatus> {
+        Ok(self.program.wait()?)
+    }
+
     /// Runs `command` to its end, blocking the thread. A failure quotes the end of its output.
     pub(crate) fn run(command: &mut Command) -> Result<String> {
         let log = tempfile::NamedTempFile::new()?;
         let mut process = Self::spawn(command, log.path())?;
-        let status = process.program.wait()?;
+        let status = process.wait_blocking()?;
         ensure!(status.success(), process.describe_exit(status));
         process.log()
     }

@@ -37,12 +37,22 @@ pub(super) fn resolve(pod: &Pod, ip: Ipv4Addr, volumes: &Volumes) -> Result<Cont
     let env = variables(pod, main, ip)?;
     let words = command.iter().chain(main.args.iter().flatten());
     let (files, mounts) = volumes.mount_into(main, &env);
+    let (own, shared) = (main.security_context.as_ref(), spec.security_context.as_ref());
     Ok(Container {
         namespace,
+        pod_name: pod.name_any(),
         pod_labels: pod.labels().clone(),
         pod_annotations: pod.annotations().clone(),
         ip,
         fqdn,
+        uid: own
+            .and_then(|it| it.run_as_user)
+            .or(shared.and_then(|it| it.run_as_user))
+            .unwrap_or(0),
+        gid: own
+            .and_then(|it| it.run_as_group)
+            .or(shared.and_then(|it| it.run_as_group))
+            .unwrap_or(0),
         argv: words.map(|word| expand(word, &env)).collect(),
         env,
         working_dir: main.working_dir.as_ref().map(PathBuf::from),

@@ -265,6 +265,9 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.stage = Stage::Ended;
+        if let Some(address) = &self.address {
+            self.kubelet.runtime.release_address(address.ip);
+        }
         for volume in volumes::empty_dirs(&self.pod) {
             self.kubelet.runtime.destroy_volume(&volume);
         }

@@ -4,6 +4,7 @@ mod command_line;
 mod idle;
 mod known_flags;
 mod official_script;
+mod real;
 mod stand_in;
 
 use std::collections::BTreeMap;
@@ -14,7 +15,11 @@ use anyhow::Result;
 use futures::future::BoxFuture;
 
 pub(crate) use idle::Idle;
+pub(crate) use real::{Image, PrivateNetwork, RealRuntime};
 pub(crate) use stand_in::StandInRuntime;
+
+/// The working directory of NebulaGraph's images.
+const HOME: &str = "/usr/local/nebula";
 
 /// Contents by path.
 pub(crate) type Files = BTreeMap<PathBuf, Vec<u8>>;
@@ -26,6 +31,12 @@ pub(crate) trait Runtime: Send + Sync {
 
     /// Erases a volume, whether or not it was ever used.
     fn destroy_volume(&self, volume: &VolumeId);
+
+    /// Frees whatever was kept for the pod at this address between its containers.
+    fn release_address(&self, _ip: Ipv4Addr) {}
+
+    /// Ends whatever would outlive this process or write to the cluster's folder, before returning.
+    fn shut_down(&self) {}
 }
 
 /// A running container. Dropping it kills it.
@@ -41,11 +52,14 @@ pub(crate) trait Process: Send {
 #[derive(Clone, Debug)]
 pub(crate) struct Container {
     pub(crate) namespace: String,
+    pub(crate) pod_name: String,
     pub(crate) pod_labels: BTreeMap<String, String>,
     pub(crate) pod_annotations: BTreeMap<String, String>,
     pub(crate) ip: Ipv4Addr,
     /// The pod's name in cluster DNS; just its host name if it has no subdomain.
     pub(crate) fqdn: String,
+    pub(crate) uid: i64,
+    pub(crate) gid: i64,
     pub(crate) argv: Vec<String>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) working_dir: Option<PathBuf>,

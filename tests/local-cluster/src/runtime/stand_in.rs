@@ -7,15 +7,14 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, bail, ensure};
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
-use nebula_stand_in::{Daemon, Role, StandIn};
+use nebula_stand_in::{Daemon, Role, StandIn, Tls, TlsScope};
 
 use super::command_line::{Flags, effective_flags};
 use super::known_flags::is_known;
 use super::official_script::daemon_argv;
-use super::{Container, Process, Runtime, VolumeId, resolve};
+use super::{Container, HOME, Process, Runtime, VolumeId, resolve};
 use crate::lock;
 
-const HOME: &str = "/usr/local/nebula";
 const CLUSTER_LABEL: &str = "app.kubernetes.io/cluster";
 
 /// One stand-in for each NebulaGraph cluster, by namespace and name.
@@ -32,12 +31,15 @@ impl StandInRuntime {
     }
 
     fn launch(&self, container: &Container) -> Result<Box<dyn Process>> {
-        let (daemon, http_port) = daemon_in(container)?;
+        let (daemon, http_port, tls) = daemon_in(container)?;
         let cluster = container.pod_labels.get(CLUSTER_LABEL);
         let cluster =
             cluster.with_context(|| format!("the pod lacks the label {CLUSTER_LABEL}"))?;
         let stand_in = self.stand_in(&container.namespace, cluster);
-        Ok(Box::new(stand_in.launch(daemon, container.ip.into(), http_port)?))
+        Ok(Box::new(match tls {
+            Some(tls) => stand_in.launch_tls(daemon, container.ip.into(), http_port, tls)?,
+            None => stand_in.launch(daemon, container.ip.into(), http_port)?,
+        }))
     }
 }
 
@@ -66,8 +68,8 @@ impl Process for nebula_stand_in::Process {
     }
 }
 
-/// The daemon that the container would run, and its HTTP port.
-fn daemon_in(container: &Container) -> Result<(Daemon, u16)> {
+/// The daemon that the container would run, its HTTP port and its certificates.
+fn daemon_in(container: &Container) -> Result<(Daemon, u16, Option<Tls>)> {
     let argv = daemon_argv(container)?;
     let (program, arguments) = argv.split_first().context("the command is empty")?;
     let role = match program.as_str() {
@@ -98,7 +100,28 @@ fn daemon_in(container: &Container) -> Result<(Daemon, u16)> {
     let (daemon, http_port) = Daemon::from_flags(role, &flags, volume_at)?;
     let host = &daemon.addr.host;
     ensure!(names_the_pod(host, container), "--local_ip={host} does not resolve to this pod");
-    Ok((daemon, http_port))
+    let tls = TlsScope::of(&daemon).map(|scope| certificates(scope, &flags, read_file));
+    Ok((daemon, http_port, tls.transpose()?))
+}
+
+fn certificates<'a>(
+    scope: TlsScope,
+    flags: &Flags,
+    read_file: impl Fn(&str) -> Option<&'a str>,
+) -> Result<Tls> {
+    let path_in = |flag| flags.get(flag).filter(|path| !path.is_empty());
+    let read = |flag| {
+        let path = path_in(flag).with_context(|| format!("TLS needs --{flag}"))?;
+        read_file(path).map(String::from).with_context(|| format!("--{flag}={path}: no such file"))
+    };
+    Ok(Tls {
+        cert_pem: read("cert_path")?,
+        key_pem: read("key_path")?,
+        ca_pem: if path_in("ca_path").is_some() { read("ca_path")? } else { String::new() },
+        // As in the community edition.
+        require_client_cert: false,
+        scope,
+    })
 }
 
 /// glog takes the default of `--name` from the variable `GLOG_name`.
@@ -120,4 +143,46 @@ fn model_volume(volume: &VolumeId) -> nebula_stand_in::VolumeId {
         VolumeId::Persistent(name) => name.clone(),
         VolumeId::EmptyDir { pod_uid, name } => format!("{pod_uid}/{name}"),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+
+    fn metad(switch: &str, files: &[&str]) -> Container {
+        let command = format!(
+            "{HOME}/bin/nebula-metad --local_ip=metad --log_dir=logs --data_path=data \
+             --cert_path=crt --key_path=key --ca_path=ca {switch}"
+        );
+        Container {
+            namespace: "graphs".into(),
+            pod_name: "metad".into(),
+            pod_labels: [(CLUSTER_LABEL.into(), "nebula".into())].into(),
+            pod_annotations: [].into(),
+            ip: Ipv4Addr::LOCALHOST,
+            fqdn: "metad".into(),
+            uid: 0,
+            gid: 0,
+            argv: command.split(' ').map(String::from).collect(),
+            env: [].into(),
+            working_dir: None,
+            files: files.iter().map(|&name| (Path::new(HOME).join(name), name.into())).collect(),
+            mounts: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn certificates_come_from_the_pods_files_only_under_tls() {
+        let tls_of = |switch, files| daemon_in(&metad(switch, files)).map(|(_, _, tls)| tls);
+
+        let tls = tls_of("--enable_meta_ssl", &["crt", "key", "ca"]).unwrap().unwrap();
+
+        assert_eq!([tls.cert_pem, tls.key_pem, tls.ca_pem], ["crt", "key", "ca"]);
+        assert_eq!(tls.scope, TlsScope::Meta);
+        assert_eq!(tls_of("--enable_ssl=false", &[]).unwrap(), None);
+        let error = tls_of("--enable_ssl", &["crt", "key"]).unwrap_err();
+        assert_eq!(error.to_string(), "--ca_path=ca: no such file");
+    }
 }
