@@ -11,10 +11,10 @@ use tokio::time::{interval, timeout};
 
 use crate::{assert_fails, client, host, register, storaged};
 
-/// A loopback address that no other run of these tests uses. Each test has its own ports on it.
+/// A loopback address that no local cluster or other run uses. Each test has its own ports on it.
 fn ip() -> IpAddr {
     let [.., high, low] = std::process::id().to_be_bytes();
-    Ipv4Addr::new(127, 249, high, low).into()
+    Ipv4Addr::new(127, 99, high, low).into()
 }
 
 fn launch(cluster: &str, ports: &[u16]) -> (StandIn, Vec<Process>, Routes) {
