@@ -1,0 +1,224 @@
+//! One NebulaCluster, as its user sees and edits it.
+
+use std::{collections::BTreeMap, fmt::Debug};
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::{
+    NamespaceResourceScope,
+    api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod},
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ListParams, Patch, PatchParams},
+};
+use nebula_crds::{Component, Finding, NebulaCluster, NebulaClusterStatus};
+use nebula_local_cluster::{LocalCluster, wait_for};
+use nebula_stand_in::{Addr, SpaceId, SpaceSpec, StandIn};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::PATIENCE;
+
+/// A handle on one NebulaCluster.
+#[derive(Clone)]
+pub struct Cluster {
+    client: Client,
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// The stand-in for its daemons, and the ground truth about its data.
+    pub nebula: StandIn,
+}
+
+/// Whether a pod is ready and not being deleted.
+pub fn is_up(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    pod.metadata.deletion_timestamp.is_none()
+        && conditions.any(|c| c.type_ == "Ready" && c.status == "True")
+}
+
+fn ordinal(name: &str) -> Result<u32> {
+    name.rsplit('-')
+        .next()
+        .and_then(|ordinal| ordinal.parse().ok())
+        .with_context(|| format!("{name} has no ordinal"))
+}
+
+impl Cluster {
+    /// The cluster of that name, which need not exist yet.
+    pub fn new(local: &LocalCluster, namespace: &str, name: &str) -> Self {
+        Self {
+            client: local.client(),
+            namespace: namespace.into(),
+            name: name.into(),
+            nebula: local.nebula(namespace, name),
+        }
+    }
+
+    /// Objects of one kind in its namespace.
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// A component's objects of one kind.
+    pub async fn list<K>(&self, component: Component) -> Result<Vec<K>>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+            + Clone
+            + DeserializeOwned
+            + Debug,
+    {
+        let selector = format!(
+            "app.kubernetes.io/cluster={},app.kubernetes.io/component={component}",
+            self.name
+        );
+        Ok(self.api::<K>().list(&ListParams::default().labels(&selector)).await?.items)
+    }
+
+    /// Merges `patch` into any object in its namespace.
+    pub async fn patch<K>(&self, name: &str, patch: Value) -> Result<()>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+            + Clone
+            + DeserializeOwned
+            + Debug,
+    {
+        self.api::<K>()
+            .patch(name, &PatchParams::default().validation_strict(), &Patch::Merge(patch))
+            .await?;
+        Ok(())
+    }
+
+    /// Merges `patch` into the spec.
+    pub async fn edit(&self, patch: Value) -> Result<()> {
+        self.patch::<NebulaCluster>(&self.name, json!({ "spec": patch })).await
+    }
+
+    /// Sets `spec.storaged.replicas`.
+    pub async fn scale(&self, storaged: u32) -> Result<()> {
+        self.edit(json!({ "storaged": { "replicas": storaged } })).await
+    }
+
+    /// Its status. Fails if that is about an older spec.
+    pub async fn status(&self) -> Result<NebulaClusterStatus> {
+        let cluster = self.api::<NebulaCluster>().get(&self.name).await?;
+        let status = cluster.status.context("no status")?;
+        ensure!(
+            Some(status.observed_generation) == cluster.metadata.generation,
+            "the spec is not observed"
+        );
+        Ok(status)
+    }
+
+    /// Waits until `Ready` is True for the present spec.
+    pub async fn wait_ready(&self) -> Result<NebulaClusterStatus> {
+        wait_for("Ready", PATIENCE, || async {
+            let status = self.status().await?;
+            ensure!(status.is("Ready"), "{:#?}\n{:?}", status.findings, status.ledger);
+            Ok(status)
+        })
+        .await
+    }
+
+    /// Waits until status gives that reason, with all those words in its message.
+    pub async fn wait_reason(&self, reason: &str, words: &[&str]) -> Result<Finding> {
+        wait_for(&format!("{reason} with {words:?}"), PATIENCE, || async {
+            let findings = self.status().await?.findings;
+            let fits = |finding: &&Finding| {
+                finding.reason == reason && words.iter().all(|word| finding.message.contains(word))
+            };
+            findings.iter().find(fits).cloned().with_context(|| format!("{findings:#?}"))
+        })
+        .await
+    }
+
+    /// Waits until exactly that many storaged pods are up, and `existing` exist.
+    pub async fn wait_pods(&self, up: usize, existing: usize) -> Result<()> {
+        wait_for(&format!("{up} of {existing} storaged pods up"), PATIENCE, || async {
+            let pods = self.pods(Component::Storaged).await?;
+            let counts = (pods.values().filter(|pod| is_up(pod)).count(), pods.len());
+            ensure!(counts == (up, existing), "{counts:?}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// The name of one of its pods.
+    pub fn pod_name(&self, component: Component, ordinal: u32) -> String {
+        format!("{}-{component}-{ordinal}", self.name)
+    }
+
+    /// The identity of a storaged.
+    pub fn host(&self, ordinal: u32) -> Addr {
+        let pod = self.pod_name(Component::Storaged, ordinal);
+        Addr::new(
+            format!("{pod}.{}-storaged-headless.{}.svc.cluster.local", self.name, self.namespace),
+            9779,
+        )
+    }
+
+    /// A component's pods, by ordinal.
+    pub async fn pods(&self, component: Component) -> Result<BTreeMap<u32, Pod>> {
+        self.list::<Pod>(component)
+            .await?
+            .into_iter()
+            .map(|pod| Ok((ordinal(&pod.name_any())?, pod)))
+            .collect()
+    }
+
+    /// The UIDs of a component's pods, by ordinal.
+    pub async fn uids(&self, component: Component) -> Result<BTreeMap<u32, String>> {
+        Ok(self
+            .pods(component)
+            .await?
+            .into_iter()
+            .map(|(ordinal, pod)| (ordinal, pod.uid().unwrap_or_default()))
+            .collect())
+    }
+
+    /// A component's claims, by ordinal.
+    pub async fn claims(
+        &self,
+        component: Component,
+    ) -> Result<BTreeMap<u32, Vec<PersistentVolumeClaim>>> {
+        let mut claims: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for claim in self.list::<PersistentVolumeClaim>(component).await? {
+            claims.entry(ordinal(&claim.name_any())?).or_default().push(claim);
+        }
+        Ok(claims)
+    }
+
+    /// The pod entries of a component's zone map, by ordinal. `None` if there is no map.
+    pub async fn zone_map(&self, component: Component) -> Result<Option<BTreeMap<u32, String>>> {
+        let workload = format!("{}-{component}", self.name);
+        let Some(map) = self.api::<ConfigMap>().get_opt(&format!("{workload}-zone")).await? else {
+            return Ok(None);
+        };
+        let entries = map.data.unwrap_or_default().into_iter().filter(|(key, _)| *key != workload);
+        entries.map(|(pod, zone)| Ok((ordinal(&pod)?, zone))).collect::<Result<_>>().map(Some)
+    }
+
+    /// Creates a space, which holds data from the start, and waits until status shows it.
+    pub async fn create_space(
+        &self,
+        name: &str,
+        partitions: usize,
+        copies: usize,
+    ) -> Result<SpaceId> {
+        let id = self.nebula.with_model(|model| {
+            let leader = model.meta_leader().cloned().context("metad has no leader")?;
+            anyhow::Ok(model.create_space(&leader, SpaceSpec::new(name, partitions, copies))?)
+        })?;
+        wait_for("the new space in status", PATIENCE, || async {
+            let shown: i32 =
+                self.status().await?.storaged.hosts.iter().map(|host| host.partitions).sum();
+            let real: usize = self.nebula.with_model(|model| {
+                model.spaces().map(|s| s.partitions.len() * s.replica_factor).sum()
+            });
+            ensure!(usize::try_from(shown)? == real, "{shown} of {real} copies");
+            Ok(id)
+        })
+        .await
+    }
+}

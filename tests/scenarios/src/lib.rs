@@ -1,0 +1,11 @@
+//! What the scenarios and the demo share: a local cluster with the operator program running on it.
+
+mod cluster;
+mod manifest;
+mod outcome;
+mod stage;
+
+pub use cluster::{Cluster, is_up};
+pub use manifest::{Manifest, merge};
+pub use outcome::MetaWrite;
+pub use stage::{OPERATOR_ACCOUNT, OPERATOR_NAMESPACE, PATIENCE, Stage, ZONES};

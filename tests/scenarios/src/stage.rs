@@ -1,0 +1,197 @@
+//! A local cluster with the operator's CRD, rights and program.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+};
+use nebula_local_cluster::{ApiRequest, LocalCluster, NodeSpec, Supervised, service_account_user};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Cluster, Manifest};
+
+/// The longest wait for anything. It is met only by a test that fails.
+pub const PATIENCE: Duration = Duration::from_secs(150);
+/// The zones of [`Stage::add_room`].
+pub const ZONES: [&str; 3] = ["a", "b", "c"];
+/// Where the install manifest puts the operator.
+pub const OPERATOR_NAMESPACE: &str = "nebula-system";
+/// The ServiceAccount that it gives the operator.
+pub const OPERATOR_ACCOUNT: &str = "nebula-operator";
+
+const INSTALL_MANIFEST: &str = include_str!("../../../config/install.yaml");
+
+/// Everything ends when it is dropped.
+pub struct Stage {
+    /// The operator, if one was started by [`Stage::start_operator`].
+    pub operator: Option<Supervised>,
+    /// The control plane and its nodes.
+    pub local: LocalCluster,
+    /// The operator's program.
+    pub program: PathBuf,
+    /// A kubeconfig with no more than the operator's shipped rights.
+    pub kubeconfig: PathBuf,
+    operators_started: AtomicU32,
+}
+
+impl Stage {
+    /// A stage with a running operator, and room for that many storaged.
+    pub async fn with_room(storaged: u32) -> Result<Self> {
+        let mut stage = Self::without_operator().await?;
+        stage.add_room(storaged).await?;
+        stage.start_operator(&[])?;
+        Ok(stage)
+    }
+
+    /// A stage with no node and no operator yet.
+    pub async fn without_operator() -> Result<Self> {
+        Self::on(LocalCluster::start_with_crds(&[Self::crd()?]).await?).await
+    }
+
+    /// The NebulaCluster CRD.
+    pub fn crd() -> Result<CustomResourceDefinition> {
+        Ok(serde_json::from_value(nebula_crds::definition())?)
+    }
+
+    /// Grants the operator its shipped rights on a cluster that has the CRD.
+    pub async fn on(local: LocalCluster) -> Result<Self> {
+        // Tests are in a folder beside the programs that cargo built for them.
+        let test = std::env::current_exe()?;
+        let program =
+            test.ancestors().nth(2).context("no target folder")?.join("operator-under-test");
+        let mut stage = Self {
+            operator: None,
+            local,
+            program,
+            kubeconfig: PathBuf::new(),
+            operators_started: AtomicU32::new(0),
+        };
+        for document in serde_yaml::Deserializer::from_str(INSTALL_MANIFEST) {
+            let object = Value::deserialize(document)?;
+            let kind = object["kind"].as_str().unwrap_or_default();
+            if ["Namespace", "ServiceAccount"].contains(&kind) || kind.contains("Role") {
+                stage.apply(&object).await?;
+            }
+        }
+        stage.kubeconfig =
+            stage.local.service_account_kubeconfig(OPERATOR_NAMESPACE, OPERATOR_ACCOUNT).await?;
+        Ok(stage)
+    }
+
+    /// Adds `node-a`, `node-b` and `node-c`, one in each zone, with room for that many storaged in all.
+    pub async fn add_room(&self, storaged: u32) -> Result<()> {
+        for (index, zone) in (0..).zip(ZONES) {
+            let slots = storaged / 3 + u32::from(index < storaged % 3);
+            self.local
+                .add_node(
+                    NodeSpec::new(format!("node-{zone}")).zone(zone).cpu(format!("{slots}.5")),
+                )
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Starts the operator, in place of any that was started this way before. It holds no election,
+    /// so that it need not wait for a lease that a killed one left.
+    pub fn start_operator(&mut self, arguments: &[&str]) -> Result<()> {
+        self.operator = None;
+        self.operator =
+            Some(self.spawn_operator(
+                &self.kubeconfig,
+                &[&["--leader-elect=false"], arguments].concat(),
+            )?);
+        Ok(())
+    }
+
+    /// Starts one more operator. It logs the free ports that it serves on.
+    pub fn spawn_operator(&self, kubeconfig: &Path, arguments: &[&str]) -> Result<Supervised> {
+        let number = self.operators_started.fetch_add(1, Ordering::Relaxed);
+        let mut command = Command::new(&self.program);
+        command.env("KUBECONFIG", kubeconfig).args(arguments);
+        command.args([
+            "--metrics-bind-address=127.0.0.1:0",
+            "--health-probe-bind-address=127.0.0.1:0",
+        ]);
+        for variable in ["HTTPS_PROXY", "https_proxy", "KUBERNETES_CLUSTER_DOMAIN"] {
+            command.env_remove(variable);
+        }
+        Supervised::spawn(&mut command, self.local.folder().join(format!("operator-{number}.log")))
+    }
+
+    /// What the operator has logged.
+    pub fn operator_log(&self) -> Result<String> {
+        self.operator.as_ref().context("no operator runs")?.log()
+    }
+
+    /// Fails if the operator has logged an error or a warning.
+    pub fn ensure_clean_log(&self) -> Result<()> {
+        let log = self.operator_log()?;
+        let trouble: Vec<_> = log
+            .lines()
+            .filter(|line| line.contains(" ERROR ") || line.contains(" WARN "))
+            .collect();
+        ensure!(trouble.is_empty(), "the operator logged:\n{}", trouble.join("\n"));
+        Ok(())
+    }
+
+    /// Every request that any operator has made, but for those about its lease.
+    pub fn operator_requests(&self) -> Result<Vec<ApiRequest>> {
+        let mut requests =
+            self.local.requests_of(&service_account_user(OPERATOR_NAMESPACE, OPERATOR_ACCOUNT))?;
+        requests.retain(|request| request.resource != "leases");
+        Ok(requests)
+    }
+
+    /// Applies any object on the server, as an administrator. A misspelt field is an error.
+    pub async fn apply(&self, object: &Value) -> Result<()> {
+        let typed: DynamicObject = serde_json::from_value(object.clone())?;
+        let resource =
+            ApiResource::from_gvk(&GroupVersionKind::try_from(typed.types.context("no kind")?)?);
+        let api: Api<DynamicObject> = match &typed.metadata.namespace {
+            Some(namespace) => Api::namespaced_with(self.local.client(), namespace, &resource),
+            None => Api::all_with(self.local.client(), &resource),
+        };
+        let options = PatchParams::apply("user").force().validation_strict();
+        api.patch(&typed.metadata.name.context("no name")?, &options, &Patch::Apply(object))
+            .await?;
+        Ok(())
+    }
+
+    /// Applies a NebulaCluster.
+    pub async fn create(&self, manifest: &Manifest) -> Result<Cluster> {
+        self.apply(&manifest.0).await?;
+        let text =
+            |field: &str| manifest.0["metadata"][field].as_str().context("no name or namespace");
+        Ok(Cluster::new(&self.local, text("namespace")?, text("name")?))
+    }
+
+    /// Applies a NebulaCluster and waits until it is Ready.
+    pub async fn ready(&self, manifest: &Manifest) -> Result<Cluster> {
+        let cluster = self.create(manifest).await?;
+        cluster.wait_ready().await?;
+        Ok(cluster)
+    }
+}
+
+impl Drop for Stage {
+    /// The test harness shows this only for a test that fails.
+    fn drop(&mut self) {
+        let is_test = self.program.ends_with("operator-under-test");
+        if let Some(log) = self.operator_log().ok().filter(|_| is_test) {
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "the operator's last lines:\n{}",
+                lines[lines.len().saturating_sub(40)..].join("\n")
+            );
+        }
+    }
+}
