@@ -24,7 +24,7 @@ mod wait;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use binaries::{Binaries, KUBERNETES_VERSION};
+pub use binaries::{Binaries, KUBERNETES_VERSION, tool};
 pub use cluster::LocalCluster;
 pub use control_plane::{ADMIN_USER, ApiRequest, OPERATOR_USER, service_account_user};
 pub use graph_client::{GraphClient, HostRow, JobRow, Keys, Traffic, TrafficReport};

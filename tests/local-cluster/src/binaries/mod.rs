@@ -4,6 +4,7 @@ mod conda;
 mod releases;
 #[cfg(test)]
 mod tests;
+mod tool;
 
 use std::env;
 use std::fs::{self, File};
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use releases::Releases;
+pub use tool::tool;
 
 /// The version of Kubernetes that is installed when none is found.
 pub const KUBERNETES_VERSION: &str = "1.34.3";
