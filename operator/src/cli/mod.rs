@@ -2,6 +2,7 @@
 
 mod gateway;
 mod logs;
+mod official;
 mod run;
 
 use std::{io::Write, process::ExitCode};
@@ -11,6 +12,8 @@ use clap::{Parser, Subcommand};
 /// A Kubernetes operator for NebulaGraph. With no command, it runs.
 #[derive(Parser)]
 #[command(name = "nebula-operator", version, args_conflicts_with_subcommands = true)]
+// As with Go's flags, the last one wins, so that a chart's extra arguments can override its own.
+#[command(args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,

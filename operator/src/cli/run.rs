@@ -8,15 +8,16 @@ use std::{
     time::Duration,
 };
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::ArgAction;
 use nebula_crds::GoDuration;
+use nebula_meta_client::{Client, MutualTls};
 
-use super::logs;
+use super::{logs, official};
 use crate::{
     controller::{self, Options, election::Election},
     desired::Settings,
-    live::connect,
+    live::{cache::Key, connect},
 };
 
 #[derive(clap::Args)]
@@ -71,6 +72,59 @@ pub(super) struct RunArgs {
     /// The time between tries to take or renew the lease.
     #[arg(long, default_value = "2s", value_parser = duration, value_name = "DURATION")]
     leader_elect_retry_period: Duration,
+
+    #[command(flatten)]
+    gateways: GatewayArgs,
+    #[command(flatten)]
+    ignored: official::Ignored,
+}
+
+#[derive(clap::Args)]
+struct GatewayArgs {
+    /// Reach one cluster's daemons through a gateway on a socket. Repeat it for more clusters.
+    #[arg(long, value_parser = gateway, value_name = "NAMESPACE/NAME=URL")]
+    meta_gateway: Vec<(Key, String)>,
+    /// The certificate chain to present to those gateways.
+    #[arg(long, value_name = "FILE")]
+    #[arg(requires_all = ["meta_gateway", "meta_gateway_key", "meta_gateway_ca"])]
+    meta_gateway_cert: Option<PathBuf>,
+    /// Its key.
+    #[arg(long, value_name = "FILE", requires = "meta_gateway_cert")]
+    meta_gateway_key: Option<PathBuf>,
+    /// The authorities that sign the gateways' certificates.
+    #[arg(long, value_name = "FILE", requires = "meta_gateway_cert")]
+    meta_gateway_ca: Option<PathBuf>,
+}
+
+impl GatewayArgs {
+    fn clients(&self) -> anyhow::Result<BTreeMap<Key, Client>> {
+        let (tls, mut clients) = (self.mutual_tls(), BTreeMap::new());
+        for (key @ (namespace, name), url) in &self.meta_gateway {
+            let client =
+                Client::connect(url, tls.as_ref()).context("check the --meta-gateway flags")?;
+            let is_first = clients.insert(key.clone(), client).is_none();
+            ensure!(is_first, "--meta-gateway names {namespace}/{name} twice; keep one");
+        }
+        Ok(clients)
+    }
+
+    fn mutual_tls(&self) -> Option<MutualTls> {
+        Some(MutualTls {
+            cert: self.meta_gateway_cert.clone()?,
+            key: self.meta_gateway_key.clone()?,
+            ca: self.meta_gateway_ca.clone()?,
+        })
+    }
+}
+
+fn gateway(text: &str) -> Result<(Key, String), &'static str> {
+    let (cluster, url) = text.split_once('=').unwrap_or_default();
+    match cluster.split('/').collect::<Vec<_>>()[..] {
+        [namespace, name] if ![namespace, name, url].contains(&"") => {
+            Ok(((namespace.into(), name.into()), url.into()))
+        }
+        _ => Err("write NAMESPACE/NAME=URL, such as default/nebula=https://gateway:9550"),
+    }
 }
 
 #[derive(Clone)]
@@ -96,12 +150,14 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 pub(super) async fn run(arguments: RunArgs) -> anyhow::Result<()> {
     logs::start(arguments.log_format, arguments.verbosity);
+    arguments.ignored.log();
     ensure!(
         arguments.leader_elect_retry_period < arguments.leader_elect_renew_deadline
             && arguments.leader_elect_renew_deadline < arguments.leader_elect_lease_duration,
         "a leader must stop before its lease can pass: make --leader-elect-retry-period shorter than \
          --leader-elect-renew-deadline, and that shorter than --leader-elect-lease-duration"
     );
+    let gateways = arguments.gateways.clients()?;
     let client = connect(arguments.kubeconfig.as_deref(), arguments.context).await?;
     let own_namespace = client.default_namespace().to_owned();
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "nebula-operator".into());
@@ -135,7 +191,7 @@ pub(super) async fn run(arguments: RunArgs) -> anyhow::Result<()> {
         election,
         metrics_address: arguments.metrics_bind_address.0,
         probe_address: arguments.health_probe_bind_address.0,
-        gateways: BTreeMap::new(),
+        gateways,
     };
     controller::run(client, options).await
 }
