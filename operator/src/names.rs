@@ -53,6 +53,8 @@ pub mod annotation {
     pub const REBUILD: &str = "nebula-graph.io/rebuild";
     /// Set by users on a cluster: the version to which a downgrade or a jump is allowed.
     pub const ALLOW_VERSION: &str = "nebula-graph.io/allow-version";
+    /// Set by users on a paused cluster: stops the data jobs that are running.
+    pub const STOP_JOBS: &str = "nebula-graph.io/stop-jobs";
     /// Set by users on a cluster: takes it over from the official operator.
     pub const ADOPT: &str = "nebula-graph.io/adopt";
 

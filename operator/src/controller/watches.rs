@@ -15,7 +15,7 @@ use k8s_openapi::api::{
 };
 use kube::{
     Resource,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
     runtime::{
         WatchStreamExt,
         watcher::{self, Event},
@@ -45,6 +45,13 @@ const WATCHED_BY_METADATA: [Kind; 6] = [
     Kind::Role,
     Kind::RoleBinding,
     Kind::Deployment,
+];
+/// The official operator's other kinds, by group.
+const UNSUPPORTED: [(&str, &str); 4] = [
+    ("apps.nebula-graph.io", "NebulaBackup"),
+    ("apps.nebula-graph.io", "NebulaCronBackup"),
+    ("apps.nebula-graph.io", "NebulaRestore"),
+    ("autoscaling.nebula-graph.io", "NebulaAutoscaler"),
 ];
 /// A page of whole pods is the largest thing that the operator ever holds.
 const PAGE_SIZE: u32 = 100;
@@ -116,6 +123,9 @@ pub(super) async fn run(
         );
         watches.push(scope.owned::<ConfigMap>(Kind::ConfigMap, (), syncing.clone()).boxed());
         watches.push(scope.budgets(syncing.clone()).boxed());
+        for (group, kind) in UNSUPPORTED {
+            watches.push(scope.unsupported(group, kind).boxed());
+        }
         for kind in WATCHED_BY_METADATA {
             watches.push(scope.metadata(kind, syncing.clone()).boxed());
         }
@@ -188,7 +198,6 @@ impl Scope<'_> {
     {
         let mut listed = BTreeSet::new();
         let api = self.api::<K>(&resource);
-        drop(resource);
         follow(api, MANAGED, Some(syncing), |event| self.keep(kind, event, &mut listed)).await;
     }
 
@@ -217,6 +226,35 @@ impl Scope<'_> {
             Event::Apply(object) => self.cache.put(kind, &object, Source::Watch),
             Event::Delete(object) => self.cache.remove(kind, object.metadata()),
         }
+    }
+
+    /// Someone who has a backup schedule must hear that nothing acts on it.
+    async fn unsupported(self, group: &str, kind: &'static str) {
+        let api = self.api::<Metadata>(&ApiResource::from_gvk(&GroupVersionKind::gvk(
+            group, "v1alpha1", kind,
+        )));
+        let is_absent = |error: kube::Error| matches!(ApiError::from(error).code, 403 | 404);
+        if api.list(&ListParams::default().limit(1)).await.is_err_and(is_absent) {
+            return std::future::pending().await;
+        }
+        follow(api, "", None, |event| {
+            self.cache.change_unsupported(kind, |known| match event {
+                Event::Init => known.retain(|key| self.namespace.is_some_and(|own| key.0 != own)),
+                Event::Apply(object) | Event::InitApply(object) => {
+                    let key = key_of(&object.metadata);
+                    if known.insert(key.clone()) {
+                        tracing::warn!(
+                            "{kind} {}/{} is not supported, and nothing acts on it",
+                            key.0,
+                            key.1
+                        );
+                    }
+                }
+                Event::Delete(object) => drop(known.remove(&key_of(&object.metadata))),
+                Event::InitDone => {}
+            });
+        })
+        .await;
     }
 
     /// All budgets, for ours must yield to a user's.

@@ -115,6 +115,8 @@ pub struct Extra {
     pub raft: Raft,
     /// The space and id of each partition that a storaged leads, by ordinal.
     pub led: BTreeMap<u32, BTreeSet<(i32, i32)>>,
+    /// The official operator's backups, restores and autoscalers in the namespace. Always read.
+    pub unsupported: BTreeSet<String>,
     /// The run-time flags of each ready pod.
     pub flags: BTreeMap<(Component, u32), BTreeMap<String, String>>,
 }

@@ -35,6 +35,8 @@ struct State {
     nodes: Option<Arc<Nodes>>,
     /// By namespace, then by name.
     foreign_budgets: BTreeMap<String, BTreeMap<String, Budget>>,
+    /// The objects of each unsupported kind.
+    unsupported: BTreeMap<&'static str, BTreeSet<Key>>,
 }
 
 #[derive(Default)]
@@ -183,6 +185,24 @@ impl Cache {
                 true
             });
         }
+    }
+
+    /// Applies `change` to the objects of a kind that we do not support.
+    pub fn change_unsupported(&self, kind: &'static str, change: impl FnOnce(&mut BTreeSet<Key>)) {
+        change(self.state().unsupported.entry(kind).or_default());
+        self.wake_all();
+    }
+
+    /// The unsupported objects in a namespace, each as its kind and name.
+    pub fn unsupported(&self, namespace: &str) -> BTreeSet<String> {
+        let state = self.state();
+        let all = state
+            .unsupported
+            .iter()
+            .flat_map(|(kind, keys)| keys.iter().map(move |key| (kind, key)));
+        all.filter(|(_, key)| key.0 == namespace)
+            .map(|(kind, key)| format!("{kind} {}", key.1))
+            .collect()
     }
 
     /// Sets or removes someone else's budget.

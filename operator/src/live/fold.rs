@@ -226,7 +226,12 @@ impl ClusterObject {
     pub fn of(object: DynamicObject) -> Self {
         let mut metadata = object.metadata;
         metadata.managed_fields = None;
-        let read = [annotation::ADOPT, annotation::ALLOW_VERSION, annotation::RESTART_TIMESTAMP];
+        let read = [
+            annotation::ADOPT,
+            annotation::ALLOW_VERSION,
+            annotation::RESTART_TIMESTAMP,
+            annotation::STOP_JOBS,
+        ];
         metadata.annotations.get_or_insert_default().retain(|key, _| read.contains(&key.as_str()));
         let status = NebulaClusterStatus::deserialize(&object.data["status"]).unwrap_or_default();
         Self { metadata, spec: object.data["spec"].to_string().into(), status }

@@ -78,7 +78,8 @@ impl Session {
         catalogue: Option<&Catalogue>,
         needs: &Needs,
     ) -> Extra {
-        let mut extra = Extra::default();
+        let mut extra =
+            Extra { unsupported: self.shared.cache.unsupported(&self.key.0), ..Extra::default() };
         for need in needs {
             match (*need, catalogue) {
                 (Need::Volumes, _) => extra.volumes = self.volumes(objects).await,

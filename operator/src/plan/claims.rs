@@ -2,8 +2,10 @@
 
 use nebula_crds::{Component, VolumePolicy};
 
-use super::{Action, ClaimRef, Planner, PodRef, Reason, Why, movement::Storage, pending, register};
-use crate::facts::{Pod, PodState};
+use super::{
+    Action, ClaimRef, Planner, PodRef, Reason, Why, movement::Storage, pending, register, volumes,
+};
+use crate::facts::{Claim, Pod, PodState};
 
 pub(super) fn delete_unused(
     p: &mut Planner<'_>,
@@ -53,7 +55,7 @@ pub(super) fn delete_unused(
 }
 
 /// Replaces a pod that cannot run on the claims that it has, if those hold nothing.
-/// Only a new pod makes the StatefulSet's controller create new claims.
+/// Returns whether it sees to the pod.
 fn free(
     p: &mut Planner<'_>,
     component: Component,
@@ -63,51 +65,48 @@ fn free(
 ) -> bool {
     let objects = p.objects(component);
     let claims = || objects.claims_of(ordinal);
-    let expected = objects.workload.as_ref().map_or(0, |workload| workload.claims.len());
-    let lacks_claims = claims().filter(|(_, claim)| !claim.terminating).count() < expected;
+    let terminating = claims().any(|(_, claim)| claim.terminating);
     let is_outsider = is_trusted && !p.is_member(component, ordinal);
-    let is_unused = is_outsider
-        && !pod.has_run
-        && claims()
-            .all(|(_, claim)| claim.membership.is_none() && !register::is_inherited(p, claim));
-    let template_of =
-        |name: &str| p.desired.components[component].claims.iter().find(|claim| claim.name == name);
-    let has_old_class = claims().any(|(name, claim)| {
-        claim.volume.is_none()
-            && template_of(name)
-                .is_some_and(|wanted| wanted.class.is_some() && wanted.class != claim.class)
-    });
-
-    let release = match &pod.state {
-        PodState::Unschedulable(message)
-            if lacks_claims && message.contains("persistentvolumeclaim") =>
-        {
-            false
-        }
-        PodState::Unschedulable(message) if is_unused && pending::blames_volume(message) => true,
-        PodState::Unschedulable(_)
-            if has_old_class && claims().all(|(_, claim)| claim.volume.is_none()) =>
-        {
-            true
-        }
-        _ if is_outsider && claims().any(|(_, claim)| claim.terminating) => false,
-        _ => return false,
-    };
-    let released = claims().filter(|(_, claim)| release && !claim.terminating);
-    let released = released
-        .map(|claim| Action::DeleteClaim { claim: ClaimRef::to(component, ordinal, claim) });
-    let renewed =
-        super::volumes::ahead_of_pod(p, component, ordinal).into_iter().filter(|_| !release);
-    let replaced = Action::DeletePod {
+    let replace = Action::DeletePod {
         pod: PodRef::to(component, ordinal, pod),
         why: Why::NewClaims,
         grace_seconds: None,
     };
-    // A claim of the wrong class would come back from the template, so the right one goes in first.
-    let step: Vec<_> = match has_old_class && release {
-        true => released.collect(),
-        false => released.chain(renewed).chain([replaced]).collect(),
+    let PodState::Unschedulable(message) = &pod.state else {
+        // It must not be registered on a claim that will go with it.
+        let is_doomed = is_outsider && terminating;
+        p.act_in_order(is_doomed.then_some(replace));
+        return is_doomed;
     };
-    p.act_in_order(step);
-    true
+    // A pod without a node protects no claim, so these go by themselves.
+    if terminating {
+        return true;
+    }
+
+    // Only a new pod is sure to make the StatefulSet's controller create a missing claim.
+    let renewed = volumes::ahead_of_pod(p, component, ordinal);
+    let lacks_claims =
+        claims().count() < objects.workload.as_ref().map_or(0, |live| live.claims.len());
+    if lacks_claims && (message.contains("persistentvolumeclaim") || !renewed.is_empty()) {
+        p.act_in_order(renewed.into_iter().chain([replace]));
+        return true;
+    }
+
+    let is_unused = is_outsider
+        && claims()
+            .all(|(_, claim)| claim.membership.is_none() && !register::is_inherited(p, claim));
+    let has_old_class = |(name, claim): &(&String, &Claim)| {
+        let wanted =
+            p.desired.components[component].claims.iter().find(|wanted| wanted.name == **name);
+        claim.volume.is_none()
+            && wanted.is_some_and(|wanted| wanted.class.is_some() && wanted.class != claim.class)
+    };
+    let is_tied = is_unused && pending::blames_volume(message);
+    let released = claims().filter(|claim| is_tied || has_old_class(claim));
+    let released: Vec<_> = released
+        .map(|claim| Action::DeleteClaim { claim: ClaimRef::to(component, ordinal, claim) })
+        .collect();
+    let releases = !released.is_empty();
+    p.act_in_order(released.into_iter().chain(is_tied.then_some(replace)));
+    releases
 }

@@ -1,6 +1,7 @@
 //! Deleting and suspending a cluster.
 
 use nebula_crds::Component;
+use nebula_meta_client::proto::JobState;
 
 use super::{Action, ClaimRef, Planner, Reason, jobs::Jobs};
 
@@ -56,6 +57,19 @@ pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
         }),
     );
     true
+}
+
+/// The one action that a paused cluster can be asked for. Moves under way carry on.
+pub(super) fn stop_jobs(p: &mut Planner<'_>) {
+    let Some(catalogue) = p.catalogue() else { return };
+    for jobs in Jobs::survey(p, catalogue).spaces {
+        // SafeJobs: a STOP before the plan is made crashes metad.
+        for job in
+            jobs.live.iter().filter(|job| job.state() == JobState::Running && !job.moves.is_empty())
+        {
+            jobs.stop(p, job);
+        }
+    }
 }
 
 fn is_intact(p: &Planner<'_>) -> bool {

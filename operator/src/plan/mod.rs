@@ -80,6 +80,13 @@ pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
         p.plan.steps.clear();
         p.plan.ledger = seen.status.ledger.clone();
     }
+    if desired.spec.paused == Some(true) && desired.stop_jobs && adopt::awaits_consent(&p).is_none()
+    {
+        lifecycle::stop_jobs(&mut p);
+    }
+    if !seen.extra.unsupported.is_empty() {
+        p.say(Reason::Unsupported(seen.extra.unsupported.iter().cloned().collect()));
+    }
     if p.plan.actions().any(Action::needs_live_facts) {
         p.plan.needs.insert(Need::Live);
     }

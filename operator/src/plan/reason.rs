@@ -51,10 +51,6 @@ pub enum Reason {
          annotate the cluster nebula-graph.io/adopt=true. {0}"
     )]
     NotAdopted(String),
-    #[error(
-        "the operator shard `{0}` also selects this cluster and is the one that acts on it; make the shards' selections disjoint"
-    )]
-    ShardOverlap(String),
     #[error("taking over from the official operator")]
     Adopting,
     #[error("the cluster is being deleted")]
@@ -77,8 +73,10 @@ pub enum Reason {
     CertificatesUnusable(String),
     #[error("the operator may not read {0}; grant that in a ClusterRole to turn these on")]
     FeaturesOff(&'static str),
-    #[error("{0}")]
-    Unsupported(String),
+    #[error(
+        "this operator does not act on {0}: it has no backups or restores, and graphd scales with a HorizontalPodAutoscaler"
+    )]
+    Unsupported(List),
 
     // Pods that do not run.
     #[error("waiting for {pods} to be ready{}", if *overdue { "; that is taking long, so read their events and logs" } else { "" })]
@@ -313,7 +311,6 @@ impl Reason {
             Paused
             | Suspended
             | NotAdopted(_)
-            | ShardOverlap(_)
             | FeaturesOff(_)
             | Unsupported(_)
             | SizeUnknown(_)

@@ -10,7 +10,7 @@ use super::{
     drain::{Wish, copies_to_move},
     jobs::{SpaceJobs, moves_data, pending_moves},
 };
-use crate::facts::{Catalogue, stored_time};
+use crate::facts::{Catalogue, StorageHost, stored_time};
 
 /// Single moves fail now and then on a healthy cluster.
 const TRIES_BEFORE_DEGRADED: i32 = 3;
@@ -214,16 +214,19 @@ fn is_recoverable(
 
 /// Every move fails beside a host that is dead but still ONLINE. One that has just started is
 /// about to be ONLINE, and need not be emptied.
-fn hosts_are_steady(p: &Planner<'_>, catalogue: &Catalogue, jobs: &SpaceJobs<'_>) -> bool {
-    catalogue.hosts_of(jobs.space).filter(|host| host.ordinal.is_some()).all(|host| {
-        let pod = p.pod_of(host);
-        match host.online {
-            true => pod.is_some_and(|pod| pod.is_up()),
-            false => pod
-                .and_then(|pod| pod.running_since())
-                .is_none_or(|since| p.since(since) >= p.settle_time()),
+fn hosts_are_steady(p: &mut Planner<'_>, catalogue: &Catalogue, jobs: &SpaceJobs<'_>) -> bool {
+    let is_in_doubt = |host: &&StorageHost| match (host.online, p.pod_of(host)) {
+        // Heartbeats that go on for this long are a better witness than a failing probe.
+        (true, pod) => {
+            !pod.is_some_and(|pod| pod.is_up())
+                && p.lasted(("online but not up", host.ordinal)) < p.settle_time() * 4
         }
-    })
+        (false, pod) => pod
+            .and_then(|pod| pod.running_since())
+            .is_some_and(|since| p.since(since) < p.settle_time()),
+    };
+    catalogue.hosts_of(jobs.space).filter(|host| host.ordinal.is_some()).filter(is_in_doubt).count()
+        == 0
 }
 
 fn backoff(tries: i32) -> Duration {

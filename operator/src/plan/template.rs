@@ -26,6 +26,14 @@ pub(super) fn write(p: &mut Planner<'_>, component: Component, replicas: u32, zo
         Some(live) if live.terminating => {
             p.say(Reason::Applying([p.desired.names.workload(component)].into_iter().collect()))
         }
+        // Claim templates cannot be edited, but a StatefulSet that never ran can be made again.
+        Some(live)
+            if may_write
+                && live.claims != p.desired.components[component].claims
+                && never_ran(p, component) =>
+        {
+            step.push(Action::DeleteWorkload { component, uid: live.uid.clone() });
+        }
         Some(live) => {
             let (uid, generation) = (live.uid.clone(), live.generation);
             // One write a pass, the template first, so that new pods start on it.
@@ -41,6 +49,14 @@ pub(super) fn write(p: &mut Planner<'_>, component: Component, replicas: u32, zo
         }
     }
     p.act_in_order(step);
+}
+
+fn never_ran(p: &Planner<'_>, component: Component) -> bool {
+    let objects = p.objects(component);
+    let mut claims = objects.claims.values().flat_map(|claims| claims.values());
+    objects.pods.values().all(|pod| pod.node.is_none())
+        && !objects.claims.is_empty()
+        && claims.all(|claim| claim.volume.is_none())
 }
 
 /// Whether new pods are made from the spec as it is now.

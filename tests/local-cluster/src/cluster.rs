@@ -218,6 +218,11 @@ impl LocalCluster {
             .stand_in(namespace, name)
     }
 
+    /// Whether its pods run real daemons rather than the stand-in.
+    pub fn is_real(&self) -> bool {
+        self.stand_ins.is_none()
+    }
+
     /// A client for the daemons of one NebulaGraph cluster. Its lookups of pods are not audited.
     pub fn graph_client(&self, namespace: &str, name: &str) -> GraphClient {
         GraphClient::new(self.machinery.clone(), namespace, name)

@@ -13,11 +13,11 @@ use kube::{
 };
 use nebula_crds::{Component, Finding, NebulaCluster, NebulaClusterStatus};
 use nebula_local_cluster::{LocalCluster, wait_for};
-use nebula_stand_in::{Addr, SpaceId, SpaceSpec, StandIn};
+use nebula_stand_in::{Addr, Model, SpaceId, SpaceSpec, StandIn};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::PATIENCE;
+use crate::patience;
 
 /// A handle on one NebulaCluster.
 #[derive(Clone)]
@@ -27,8 +27,8 @@ pub struct Cluster {
     pub namespace: String,
     /// Its name.
     pub name: String,
-    /// The stand-in for its daemons, and the ground truth about its data.
-    pub nebula: StandIn,
+    /// `None` with real daemons.
+    nebula: Option<StandIn>,
 }
 
 /// Whether a pod is ready and not being deleted.
@@ -52,8 +52,13 @@ impl Cluster {
             client: local.client(),
             namespace: namespace.into(),
             name: name.into(),
-            nebula: local.nebula(namespace, name),
+            nebula: (!local.is_real()).then(|| local.nebula(namespace, name)),
         }
+    }
+
+    /// Visits the stand-in for its daemons, which has the ground truth about its data.
+    pub fn model<T>(&self, visit: impl FnOnce(&mut Model) -> T) -> T {
+        self.nebula.as_ref().expect("real daemons have no model").with_model(visit)
     }
 
     /// Objects of one kind in its namespace.
@@ -113,7 +118,7 @@ impl Cluster {
 
     /// Waits until `Ready` is True for the present spec.
     pub async fn wait_ready(&self) -> Result<NebulaClusterStatus> {
-        wait_for("Ready", PATIENCE, || async {
+        wait_for("Ready", patience(), || async {
             let status = self.status().await?;
             ensure!(status.is("Ready"), "{:#?}\n{:?}", status.findings, status.ledger);
             Ok(status)
@@ -123,7 +128,7 @@ impl Cluster {
 
     /// Waits until status gives that reason, with all those words in its message.
     pub async fn wait_reason(&self, reason: &str, words: &[&str]) -> Result<Finding> {
-        wait_for(&format!("{reason} with {words:?}"), PATIENCE, || async {
+        wait_for(&format!("{reason} with {words:?}"), patience(), || async {
             let findings = self.status().await?.findings;
             let fits = |finding: &&Finding| {
                 finding.reason == reason && words.iter().all(|word| finding.message.contains(word))
@@ -135,7 +140,7 @@ impl Cluster {
 
     /// Waits until exactly that many storaged pods are up, and `existing` exist.
     pub async fn wait_pods(&self, up: usize, existing: usize) -> Result<()> {
-        wait_for(&format!("{up} of {existing} storaged pods up"), PATIENCE, || async {
+        wait_for(&format!("{up} of {existing} storaged pods up"), patience(), || async {
             let pods = self.pods(Component::Storaged).await?;
             let counts = (pods.values().filter(|pod| is_up(pod)).count(), pods.len());
             ensure!(counts == (up, existing), "{counts:?}");
@@ -206,16 +211,15 @@ impl Cluster {
         partitions: usize,
         copies: usize,
     ) -> Result<SpaceId> {
-        let id = self.nebula.with_model(|model| {
+        let id = self.model(|model| {
             let leader = model.meta_leader().cloned().context("metad has no leader")?;
             anyhow::Ok(model.create_space(&leader, SpaceSpec::new(name, partitions, copies))?)
         })?;
-        wait_for("the new space in status", PATIENCE, || async {
+        wait_for("the new space in status", patience(), || async {
             let shown: i32 =
                 self.status().await?.storaged.hosts.iter().map(|host| host.partitions).sum();
-            let real: usize = self.nebula.with_model(|model| {
-                model.spaces().map(|s| s.partitions.len() * s.replica_factor).sum()
-            });
+            let real: usize = self
+                .model(|model| model.spaces().map(|s| s.partitions.len() * s.replica_factor).sum());
             ensure!(usize::try_from(shown)? == real, "{shown} of {real} copies");
             Ok(id)
         })

@@ -8,4 +8,6 @@ mod stage;
 pub use cluster::{Cluster, is_up};
 pub use manifest::{Manifest, merge};
 pub use outcome::MetaWrite;
-pub use stage::{OPERATOR_ACCOUNT, OPERATOR_NAMESPACE, PATIENCE, Stage, ZONES};
+pub use stage::{
+    OPERATOR_ACCOUNT, OPERATOR_NAMESPACE, Stage, ZONES, http_get, patience, served_address,
+};

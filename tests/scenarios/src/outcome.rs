@@ -43,14 +43,13 @@ impl Cluster {
                 MetaWrite::Space
             }
         };
-        self.nebula.with_model(|model| model.calls().iter().map(|call| kind(&call.write)).collect())
+        self.model(|model| model.calls().iter().map(|call| kind(&call.write)).collect())
     }
 
     /// The partition copies that metad places on a storaged.
     pub fn copies_on(&self, ordinal: u32) -> usize {
         let host = self.host(ordinal);
-        self.nebula
-            .with_model(|model| model.spaces().map(|space| space.parts_on(&host).count()).sum())
+        self.model(|model| model.spaces().map(|space| space.parts_on(&host).count()).sum())
     }
 
     /// Waits for `Ready`, then checks at once that it told the truth about that many storaged.
@@ -74,7 +73,7 @@ impl Cluster {
         );
 
         let hosts: BTreeSet<_> = wanted.iter().map(|ordinal| self.host(*ordinal)).collect();
-        self.nebula.with_model(|model| {
+        self.model(|model| {
             let registered: BTreeSet<_> = model.hosts().map(|host| host.addr.clone()).collect();
             ensure!(registered == hosts, "the registered hosts are {registered:?}");
             ensure!(model.hosts().all(|host| host.online), "a host is OFFLINE");

@@ -13,14 +13,28 @@ use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
-use nebula_local_cluster::{ApiRequest, LocalCluster, NodeSpec, Supervised, service_account_user};
+use nebula_local_cluster::{
+    ApiRequest, LocalCluster, NodeSpec, Supervised, service_account_user, wait_for,
+};
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::{Cluster, Manifest};
 
-/// The longest wait for anything. It is met only by a test that fails.
-pub const PATIENCE: Duration = Duration::from_secs(150);
+/// The longest wait for anything, which only a failing test meets. `NEBULA_PATIENCE` gives seconds.
+pub fn patience() -> Duration {
+    Duration::from_secs(
+        std::env::var("NEBULA_PATIENCE")
+            .ok()
+            .and_then(|seconds| seconds.parse().ok())
+            .unwrap_or(150),
+    )
+}
+
 /// The zones of [`Stage::add_room`].
 pub const ZONES: [&str; 3] = ["a", "b", "c"];
 /// Where the install manifest puts the operator.
@@ -132,6 +146,33 @@ impl Stage {
         self.operator.as_ref().context("no operator runs")?.log()
     }
 
+    /// The operator's `/metrics`.
+    pub async fn metrics(&self) -> Result<String> {
+        http_get(
+            self.operator.as_ref().context("no operator runs")?,
+            "--metrics-bind-address",
+            "/metrics",
+        )
+        .await
+    }
+
+    /// Waits until the operator has made that many more passes, over any of its clusters.
+    pub async fn wait_passes(&self, more: u64) -> Result<()> {
+        let passes = || async {
+            let metrics = self.metrics().await?;
+            let count = metrics
+                .lines()
+                .find_map(|line| line.strip_prefix("nebula_operator_reconciles_total "));
+            anyhow::Ok(count.context("no count of passes")?.parse::<u64>()?)
+        };
+        let goal = wait_for("the operator's metrics", patience(), passes).await? + more;
+        wait_for("more passes", patience(), || async {
+            ensure!(passes().await? >= goal);
+            Ok(())
+        })
+        .await
+    }
+
     /// Fails if the operator has logged an error or a warning.
     pub fn ensure_clean_log(&self) -> Result<()> {
         let log = self.operator_log()?;
@@ -180,6 +221,24 @@ impl Stage {
         cluster.wait_ready().await?;
         Ok(cluster)
     }
+}
+
+/// The address that an operator has logged for `flag`.
+pub fn served_address(operator: &Supervised, flag: &str) -> Result<String> {
+    let (log, prefix) = (operator.log()?, format!("{flag} is "));
+    let address = log.lines().find_map(|line| line.split_once(&prefix)?.1.split('"').next());
+    Ok(address.context("it does not serve yet")?.to_owned())
+}
+
+/// The body of a successful answer from the address that an operator has logged for `flag`.
+pub async fn http_get(operator: &Supervised, flag: &str, path: &str) -> Result<String> {
+    let mut stream = TcpStream::connect(served_address(operator, flag)?).await?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await?;
+    let (head, body) = answer.split_once("\r\n\r\n").context("no answer")?;
+    ensure!(head.contains(" 200 "), "{answer}");
+    Ok(body.to_owned())
 }
 
 impl Drop for Stage {

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, ResourceQuota};
 use kube::ResourceExt;
 use nebula_crds::Component::Storaged;
 use nebula_local_cluster::wait_for;
-use nebula_scenarios::{Cluster, Manifest, MetaWrite, PATIENCE, Stage, ZONES, is_up};
+use nebula_scenarios::{Cluster, Manifest, MetaWrite, Stage, ZONES, is_up, patience};
 use serde_json::json;
 
 async fn with_two_spaces(stage: &Stage, manifest: Manifest) -> Result<Cluster> {
@@ -98,7 +98,7 @@ async fn a_scale_in_ends_though_a_quota_kept_leaving_pods_from_being_created() -
         "spec": { "hard": { "pods": "6" } },
     });
     stage.apply(&quota).await?;
-    wait_for("the quota to be in force", PATIENCE, || async {
+    wait_for("the quota to be in force", patience(), || async {
         ensure!(
             cluster
                 .api::<ResourceQuota>()
@@ -161,7 +161,7 @@ async fn leaving_hosts_that_hold_nothing_cause_no_job() -> Result<()> {
     cluster.scale(3).await?;
     cluster.settle_on(3).await?;
 
-    assert_eq!(cluster.nebula.with_model(|model| model.jobs().count()), 0);
+    assert_eq!(cluster.model(|model| model.jobs().count()), 0);
     Ok(())
 }
 
