@@ -1,0 +1,3 @@
+{{- if .Values.admissionPolicy.create }}
+{{ .Files.Get "files/admission-policy.yaml" }}
+{{- end }}

@@ -1,0 +1,56 @@
+# Survives the loss of a zone, for spaces with replica_factor = 3. Put your own zones in zone_list,
+# and use a StorageClass whose volumeBindingMode is WaitForFirstConsumer.
+apiVersion: apps.nebula-graph.io/v1alpha1
+kind: NebulaCluster
+metadata:
+  name: nebula
+  annotations:
+    nebula-graph.io/ha-mode: "true"
+    nebula-graph.io/delete-protection: "true"
+spec:
+  imagePullPolicy: IfNotPresent
+  enableAutoFailover: true
+  # Only graphd's query port stays open to other pods.
+  networkPolicy: {}
+  topologySpreadConstraints:
+    - topologyKey: kubernetes.io/hostname
+      whenUnsatisfiable: ScheduleAnyway
+  graphd:
+    image: vesoft/nebula-graphd
+    version: v3.8.0
+    replicas: 3
+    config:
+      # Change root's password, which is `nebula`, before you load data.
+      enable_authorize: true
+    resources:
+      requests: {cpu: 2, memory: 4Gi}
+      limits: {memory: 4Gi}
+  metad:
+    image: vesoft/nebula-metad
+    version: v3.8.0
+    replicas: 3
+    config:
+      # Values of the nodes' topology.kubernetes.io/zone label.
+      zone_list: zone-a,zone-b,zone-c
+    topologySpreadConstraints:
+      - topologyKey: topology.kubernetes.io/zone
+        whenUnsatisfiable: DoNotSchedule
+    resources:
+      requests: {cpu: 500m, memory: 2Gi}
+      limits: {memory: 2Gi}
+    dataVolumeClaim:
+      resources:
+        requests:
+          storage: 10Gi
+  storaged:
+    image: vesoft/nebula-storaged
+    version: v3.8.0
+    replicas: 6
+    enableAutoBalance: true
+    resources:
+      requests: {cpu: 2, memory: 8Gi}
+      limits: {memory: 8Gi}
+    dataVolumeClaims:
+      - resources:
+          requests:
+            storage: 100Gi
