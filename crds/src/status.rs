@@ -28,6 +28,12 @@ pub struct NebulaClusterStatus {
     pub storaged: StoragedStatus,
     /// The query servers.
     pub graphd: ComponentStatus,
+    /// The metad pod that led when metad was last read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub meta_leader: Option<String>,
+    /// What the operator renders with besides the spec, so that `kubectl nebula plan` can too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operator: Option<OperatorStatus>,
     /// The operator's own notes: what it cannot observe again.
     #[serde(skip_serializing_if = "Ledger::is_empty")]
     pub ledger: Ledger,
@@ -52,6 +58,19 @@ impl NebulaClusterStatus {
             Component::Graphd => &self.graphd,
         }
     }
+}
+
+/// What the operator renders with besides the spec.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct OperatorStatus {
+    /// The DNS domain in the hosts' names.
+    pub cluster_domain: String,
+    /// The namespace that network policies let the operator in from.
+    pub namespace: String,
+    /// A digest of the public certificates that the daemons serve.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificates: Option<String>,
 }
 
 /// One aspect of the cluster's state.
@@ -165,6 +184,9 @@ pub struct StoragedStatus {
     /// The hosts that metad knows, as last read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<HostStatus>,
+    /// The spaces, as last read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub spaces: Vec<SpaceStatus>,
     /// When the leader counts in `hosts` last changed. They are written at most once a minute.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leaders_counted_at: Option<Time>,
@@ -190,6 +212,44 @@ pub struct HostStatus {
     pub leaders: i32,
 }
 
+/// One graph space.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SpaceStatus {
+    /// Its id in metad.
+    pub id: i32,
+    /// Its name.
+    pub name: String,
+    /// The copies that it keeps of each partition.
+    pub replica_factor: i32,
+    /// Its number of partitions.
+    pub partitions: i32,
+    /// The copies on each of `hosts`, in order. `4x3` is three hosts with four each, and `-` is a host outside the space's zones.
+    pub copies: String,
+}
+
+impl SpaceStatus {
+    /// The text of `copies`. `None` is a host outside the space's zones.
+    pub fn write_copies(counts: &[Option<u32>]) -> String {
+        let run = |run: &[Option<u32>]| {
+            let count = run[0].map_or_else(|| "-".into(), |count| count.to_string());
+            if run.len() == 1 { count } else { format!("{count}x{}", run.len()) }
+        };
+        counts.chunk_by(PartialEq::eq).map(run).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The counts in `copies`, if it can be read.
+    pub fn read_copies(&self) -> Option<Vec<Option<u32>>> {
+        let mut counts = Vec::new();
+        for run in self.copies.split_whitespace() {
+            let (count, hosts) = run.split_once('x').unwrap_or((run, "1"));
+            let count = if count == "-" { None } else { Some(count.parse().ok()?) };
+            counts.extend(std::iter::repeat_n(count, hosts.parse::<u16>().ok()?.into()));
+        }
+        Some(counts)
+    }
+}
+
 /// Progress of a drain or a balance, in partition copies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -198,4 +258,17 @@ pub struct Movement {
     pub moved: i32,
     /// Copies that still have to.
     pub left: i32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copies_are_written_in_runs_and_read_back() {
+        let counts = [vec![Some(4); 297], vec![Some(0), None, None]].concat();
+        let copies = SpaceStatus::write_copies(&counts);
+        assert_eq!(copies, "4x297 0 -x2");
+        assert_eq!(SpaceStatus { copies, ..SpaceStatus::default() }.read_copies(), Some(counts));
+    }
 }

@@ -6,7 +6,7 @@ mod workloads;
 
 pub use conditions::unreadable;
 pub use describe::{describe, is_noteworthy};
-use nebula_crds::{Component, NebulaClusterStatus, StoragedStatus};
+use nebula_crds::{Component, NebulaClusterStatus, OperatorStatus, StoragedStatus};
 
 use crate::{desired::Desired, facts::Observed, plan::Plan};
 
@@ -35,10 +35,19 @@ pub fn status(
             component: component(Component::Storaged),
             hosts_added: hosts.iter().any(|host| host.state != "UNREGISTERED"),
             hosts,
+            spaces: catalogue.map_or_else(|| stored.storaged.spaces.clone(), workloads::spaces),
             leaders_counted_at,
             movement: plan.movement,
         },
         graphd: component(Component::Graphd),
+        meta_leader: catalogue
+            .map(|catalogue| desired.names.pod(Component::Metad, catalogue.leader))
+            .or_else(|| stored.meta_leader.clone()),
+        operator: Some(OperatorStatus {
+            cluster_domain: desired.settings.cluster_domain.clone(),
+            namespace: desired.settings.operator_namespace.clone(),
+            certificates: desired.certificates.clone(),
+        }),
         ledger: plan.ledger.clone(),
     }
 }

@@ -3,13 +3,13 @@
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use nebula_crds::{
-    Component, ComponentStatus, HostStatus, ProvisionedVolume, StoragedStatus, VolumeStatus,
-    WorkloadStatus, format_bytes,
+    Component, ComponentStatus, HostStatus, ProvisionedVolume, SpaceStatus, StoragedStatus,
+    VolumeStatus, WorkloadStatus, format_bytes,
 };
 
 use crate::{
     desired::Desired,
-    facts::{Observed, StorageHost, stored_time},
+    facts::{Catalogue, Observed, Space, StorageHost, stored_time},
     names::label,
     plan::{Plan, Reason},
 };
@@ -115,12 +115,7 @@ fn volumes(desired: &Desired, seen: &Observed, component: Component) -> Option<V
 pub(super) fn hosts(seen: &Observed, stored: &StoragedStatus) -> (Vec<HostStatus>, Option<Time>) {
     let as_stored = || (stored.hosts.clone(), stored.leaders_counted_at.clone());
     let Ok(catalogue) = &seen.meta else { return as_stored() };
-    let mut known: Vec<_> =
-        catalogue.hosts.iter().filter(|host| host.is_registered() || host.copies > 0).collect();
-    known.sort_by_key(|host| {
-        (host.ordinal.is_none(), host.ordinal, &host.address.name, host.address.port)
-    });
-    let mut hosts: Vec<_> = known.into_iter().map(host).collect();
+    let mut hosts: Vec<_> = listed(catalogue).into_iter().map(host).collect();
 
     let stored_leaders = |host: &HostStatus| {
         stored.hosts.iter().find(|old| old.name == host.name).map_or(0, |old| old.leaders)
@@ -134,6 +129,36 @@ pub(super) fn hosts(seen: &Observed, stored: &StoragedStatus) -> (Vec<HostStatus
         return (hosts, stored.leaders_counted_at.clone());
     }
     (hosts, Some(stored_time(seen.now)))
+}
+
+/// The hosts that status shows, in its order.
+fn listed(catalogue: &Catalogue) -> Vec<&StorageHost> {
+    let mut known: Vec<_> =
+        catalogue.hosts.iter().filter(|host| host.is_registered() || host.copies > 0).collect();
+    known.sort_by_key(|host| {
+        (host.ordinal.is_none(), host.ordinal, &host.address.name, host.address.port)
+    });
+    known
+}
+
+pub(super) fn spaces(catalogue: &Catalogue) -> Vec<SpaceStatus> {
+    let hosts = listed(catalogue);
+    let space = |space: &Space| {
+        let copies = |host: &&StorageHost| {
+            let is_inside = host.zone.as_ref().is_some_and(|zone| space.zones.contains(zone));
+            Some(space.copies_on(host)).filter(|copies| is_inside || *copies > 0)
+        };
+        SpaceStatus {
+            id: space.id,
+            name: space.name.clone(),
+            replica_factor: space.replica_factor.try_into().unwrap_or(i32::MAX),
+            partitions: space.partitions.len().try_into().unwrap_or(i32::MAX),
+            copies: SpaceStatus::write_copies(&hosts.iter().map(copies).collect::<Vec<_>>()),
+        }
+    };
+    let mut spaces: Vec<_> = catalogue.spaces.iter().map(space).collect();
+    spaces.sort_by_key(|space| space.id);
+    spaces
 }
 
 fn host(host: &StorageHost) -> HostStatus {
