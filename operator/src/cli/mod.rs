@@ -3,11 +3,13 @@
 mod gateway;
 mod logs;
 mod official;
+mod render;
 mod run;
 
 use std::{io::Write, process::ExitCode};
 
 use clap::{Parser, Subcommand};
+pub use render::{read_clusters, to_yaml};
 
 /// A Kubernetes operator for NebulaGraph. With no command, it runs.
 #[derive(Parser)]
@@ -27,6 +29,8 @@ enum Command {
     Run(Box<run::RunArgs>),
     /// Print the NebulaCluster CRD.
     Crds,
+    /// Check NebulaCluster manifests and print their objects, with no cluster.
+    Render(render::RenderArgs),
     /// Serve the MetaAdmin gRPC service for one cluster on a socket.
     MetaGateway(Box<gateway::GatewayArgs>),
 }
@@ -36,7 +40,8 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command.unwrap_or_else(|| Command::Run(Box::new(cli.run))) {
         Command::Run(arguments) => block_on(run::run(*arguments)),
         Command::MetaGateway(arguments) => block_on(gateway::run(*arguments)),
-        Command::Crds => crd_yaml().and_then(|yaml| print(&yaml)),
+        Command::Crds => to_yaml(&[nebula_crds::definition()]).and_then(|yaml| print(&yaml)),
+        Command::Render(arguments) => render::run(arguments).and_then(|yaml| print(&yaml)),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -50,10 +55,6 @@ pub fn main() -> ExitCode {
 /// One thread is plenty, as passes mostly wait, and it keeps the allocator to one arena.
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
-}
-
-pub fn crd_yaml() -> anyhow::Result<String> {
-    Ok(serde_yaml::to_string(&nebula_crds::definition())?)
 }
 
 /// A reader that stops early, such as `head`, is no error.

@@ -148,6 +148,12 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
     length.ok_or("write a duration of up to a day, such as 15s or 500ms")
 }
 
+/// Charts pass an empty domain for "not set".
+pub(super) fn cluster_domain(given: Option<&str>) -> String {
+    let given = given.map(|domain| domain.trim_matches('.')).filter(|domain| !domain.is_empty());
+    given.map_or(Settings::default().cluster_domain, str::to_owned)
+}
+
 pub(super) async fn run(arguments: RunArgs) -> anyhow::Result<()> {
     logs::start(arguments.log_format, arguments.verbosity);
     arguments.ignored.log();
@@ -171,10 +177,6 @@ pub(super) async fn run(arguments: RunArgs) -> anyhow::Result<()> {
         renew_deadline: arguments.leader_elect_renew_deadline,
         retry_period: arguments.leader_elect_retry_period,
     });
-    let domain = arguments
-        .kube_domain
-        .map(|domain| domain.trim_matches('.').to_owned())
-        .filter(|domain| !domain.is_empty());
     let namespaces = arguments
         .watch_namespaces
         .iter()
@@ -182,7 +184,7 @@ pub(super) async fn run(arguments: RunArgs) -> anyhow::Result<()> {
         .filter(|name| !name.is_empty());
     let options = Options {
         settings: Settings {
-            cluster_domain: domain.unwrap_or(Settings::default().cluster_domain),
+            cluster_domain: cluster_domain(arguments.kube_domain.as_deref()),
             operator_namespace: own_namespace,
             adopt_all: arguments.adopt_all,
         },
