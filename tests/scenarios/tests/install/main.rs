@@ -1,0 +1,9 @@
+//! Installing: the charts, the plain manifest and the operator's rights.
+
+mod charts;
+mod generated;
+mod helm;
+mod namespaced;
+mod plain;
+mod site;
+mod values;
