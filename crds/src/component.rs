@@ -170,9 +170,9 @@ pub struct PodSettings {
     pub tolerations: Option<Vec<Toleration>>,
     /// Replaces the cluster's spread.
     pub topology_spread_constraints: Option<Vec<Spread>>,
-    /// Replaces the main container's security context, which by default drops all capabilities.
+    /// Replaces the main container's security context, which by default drops all capabilities. It runs as 999:998 unless a user is named.
     pub security_context: Option<Embedded<SecurityContext>>,
-    /// Replaces the pod's security context, which by default runs as 999:998.
+    /// Replaces the pod's security context, which by default gives the volumes to group 998.
     pub pod_security_context: Option<Embedded<PodSecurityContext>>,
     /// The pods' priority class.
     pub priority_class_name: Option<String>,

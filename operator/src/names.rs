@@ -36,6 +36,8 @@ pub mod annotation {
     pub const MEMBERSHIP: &str = "nebula-graph.io/membership";
     /// On a StatefulSet: the template that pods return to while a new one is on trial.
     pub const GOOD_TEMPLATE: &str = "nebula-graph.io/last-good-template";
+    /// On an adopted StatefulSet: its daemons stay root, which owns their files.
+    pub const RAN_AS_ROOT: &str = "nebula-graph.io/ran-as-root";
     /// On a ConfigMap: every run-time flag that the user has set, now or earlier.
     pub const RUNTIME_FLAGS: &str = "nebula-graph.io/runtime-flags";
     /// On an adopted Service: the digest of settings that had no effect before adoption.

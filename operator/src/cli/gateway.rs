@@ -62,6 +62,7 @@ struct DaemonTlsArgs {
 }
 
 pub(super) async fn run(args: GatewayArgs) -> anyhow::Result<()> {
+    super::logs::start(super::logs::Format::Text, 0);
     let gateway = Arc::new(Gateway::default());
     gateway.route(args.routes()?);
     let socket = Socket::new(args.listen, args.mutual_tls().as_ref())

@@ -152,7 +152,8 @@ impl Passes {
         }
         let status =
             report::unreadable(reason, lifecycle.generation, Timestamp::now(), &cluster.status);
-        if status != cluster.status {
+        // Only a write shows whether the CRD has been replaced.
+        if status != cluster.status || *reason == Reason::StaleCrd {
             self.session.write_status(&status).await?;
         }
         self.metrics.set_cluster(&self.key, &status, None);

@@ -193,6 +193,8 @@ pub type ReplicaStates = BTreeMap<(Component, u32), BTreeMap<(i32, i32), Replica
 #[derive(Clone, Debug, Default)]
 pub struct Raft {
     caught_up: BTreeSet<(Component, u32, (i32, i32))>,
+    /// Copies in groups where none that was asked leads, which are level with the best of those.
+    level: BTreeSet<(u32, (i32, i32))>,
     leaders: BTreeMap<(i32, i32), u32>,
 }
 
@@ -200,21 +202,29 @@ impl Raft {
     /// Holds `later` states to the leaders' `earlier` ones, so that writes in between do not count
     /// as lag. An idle follower trails by one entry.
     pub fn judge(earlier: &ReplicaStates, later: &ReplicaStates) -> Self {
-        let mut leading: BTreeMap<_, &ReplicaState> = BTreeMap::new();
-        for (partition, state) in earlier.values().flatten().filter(|(_, state)| state.leader) {
-            if leading.get(partition).is_none_or(|known| known.term < state.term) {
-                leading.insert(*partition, state);
+        let rank = |state: &ReplicaState| (state.leader, state.term, state.committed);
+        let mut best: BTreeMap<_, &ReplicaState> = BTreeMap::new();
+        for (partition, state) in earlier.values().flatten().filter(|(_, state)| state.voting) {
+            if best.get(partition).is_none_or(|known| rank(known) < rank(state)) {
+                best.insert(*partition, state);
             }
         }
         let mut raft = Self::default();
         for (&(component, ordinal), states) in later {
             for (partition, state) in states {
-                let current = |leader: &&ReplicaState| {
-                    state.term == leader.term
-                        && state.committed >= leader.committed.saturating_sub(1)
+                let is_level = |best: &&&ReplicaState| {
+                    state.voting
+                        && state.term == best.term
+                        && state.committed >= best.committed.saturating_sub(1)
                 };
-                if state.voting && leading.get(partition).is_some_and(current) {
-                    raft.caught_up.insert((component, ordinal, *partition));
+                match best.get(partition).filter(is_level) {
+                    Some(best) if best.leader => {
+                        drop(raft.caught_up.insert((component, ordinal, *partition)))
+                    }
+                    Some(best) if best.committed > 0 => {
+                        drop(raft.level.insert((ordinal, *partition)))
+                    }
+                    _ => {}
                 }
                 if state.leader {
                     raft.leaders.insert(*partition, ordinal);
@@ -228,10 +238,22 @@ impl Raft {
         self.caught_up.contains(&(Component::Metad, ordinal, (0, 0)))
     }
 
-    /// Someone else's host cannot be asked, so it never counts.
-    pub fn copy_caught_up(&self, host: &StorageHost, space: &Space, partition: &Partition) -> bool {
+    /// Someone else's host cannot be asked, so it never counts. Where one leads, our copies can be
+    /// held only to each other.
+    pub fn copy_caught_up(
+        &self,
+        catalogue: &Catalogue,
+        host: &StorageHost,
+        space: &Space,
+        partition: &Partition,
+    ) -> bool {
+        let leader = partition.leader.map(|index| catalogue.at(index));
+        let is_led_from_outside =
+            leader.is_some_and(|leader| leader.ordinal.is_none() && leader.online);
         host.ordinal.is_some_and(|ordinal| {
             self.caught_up.contains(&(Component::Storaged, ordinal, (space.id, partition.id)))
+                || (is_led_from_outside
+                    && self.level.contains(&(ordinal, (space.id, partition.id))))
         })
     }
 
@@ -240,8 +262,9 @@ impl Raft {
         let mut behind = BTreeSet::new();
         for space in &catalogue.spaces {
             for partition in &space.partitions {
-                let lags =
-                    |index: &&u32| !self.copy_caught_up(catalogue.at(**index), space, partition);
+                let lags = |index: &&u32| {
+                    !self.copy_caught_up(catalogue, catalogue.at(**index), space, partition)
+                };
                 behind.extend(partition.hosts.iter().filter(lags));
             }
         }

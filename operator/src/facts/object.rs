@@ -83,6 +83,8 @@ pub struct FlagFiles {
     /// The digest of each file, by key.
     pub files: BTreeMap<String, String>,
     pub runtime_flags: BTreeSet<String>,
+    /// The flag file, while it is the only one, as under the official operator.
+    pub official: Option<String>,
 }
 
 impl FlagFiles {
@@ -96,6 +98,11 @@ impl FlagFiles {
                 .flatten()
                 .map(|(key, file)| (key.clone(), digest(file)))
                 .collect(),
+            official: map
+                .data
+                .as_ref()
+                .filter(|data| data.len() == 1)
+                .and_then(|data| data.values().next().cloned()),
             runtime_flags: list_in_annotation(&map.metadata, annotation::RUNTIME_FLAGS),
         }
     }

@@ -35,6 +35,10 @@ pub struct Workload {
     pub restart_ordinal: Option<String>,
     /// The revision that the official operator was rolling to. Read only for adoption.
     pub official_revision: Option<String>,
+    /// The official operator's main container, and its digest of the flag file.
+    pub official_daemon: Option<Box<(Container, String)>>,
+    /// Whether its daemons ran as root under the official operator.
+    pub ran_as_root: bool,
 }
 
 impl Workload {
@@ -44,6 +48,10 @@ impl Workload {
         let template = spec.template.metadata.clone().unwrap_or_default();
         let daemon = daemon(spec.template.spec.as_ref(), component);
         let status = set.status.as_ref();
+        let official = annotation_of(&template, annotation::OFFICIAL_CONFIG_HASH);
+        let user = daemon.and_then(|daemon| daemon.security_context.as_ref()?.run_as_user);
+        let ran_as_root = annotation_of(meta, annotation::RAN_AS_ROOT).is_some()
+            || (official.is_some() && user.is_none());
         let saved = annotation_of(meta, annotation::GOOD_TEMPLATE);
         let saved = saved.and_then(|json| serde_json::from_str::<Value>(&json).ok());
         let claims = spec.volume_claim_templates.iter().flatten().map(|template| ClaimTemplate {
@@ -68,6 +76,10 @@ impl Workload {
             gated: is_gated(spec.template.spec.as_ref()),
             selector: spec.selector.match_labels.clone().unwrap_or_default(),
             claims: claims.collect(),
+            official_daemon: official
+                .zip(daemon)
+                .map(|(digest, daemon)| Box::new((daemon.clone(), digest))),
+            ran_as_root,
             thrift_port: port(daemon, "thrift"),
             meta_addresses: flag(daemon, "--meta_server_addrs="),
             data_path: flag(daemon, "--data_path="),

@@ -90,6 +90,11 @@ impl Cache {
         self.state().clusters.entry(key.clone()).or_default().wake.clone()
     }
 
+    /// The right to read nodes comes with those to read volumes and storage classes.
+    pub fn may_read_cluster_wide(&self) -> bool {
+        self.state().nodes.is_some()
+    }
+
     pub fn wake_all(&self) {
         self.state().clusters.values().for_each(|entry| entry.wake.notify_one());
     }

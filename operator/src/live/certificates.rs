@@ -44,8 +44,14 @@ pub(super) async fn read(
         let server = secret(api, namespace, &certs.server_secret)
             .await?
             .ok_or("set spec.sslCerts.serverSecret")?;
-        let served =
-            [item(&server, &certs.server_cert, "tls.crt")?, ca.clone().unwrap_or_default()];
+        let clients = secret(api, namespace, &certs.client_ca_secret).await?;
+        let clients =
+            clients.map(|clients| item(&clients, &certs.client_ca_cert, "ca.crt")).transpose()?;
+        let served = [
+            item(&server, &certs.server_cert, "tls.crt")?,
+            ca.clone().unwrap_or_default(),
+            clients.unwrap_or_default(),
+        ];
         certificates.server_digest = Some(digest(served.concat()));
     }
     if talks_tls(spec) {
@@ -66,7 +72,9 @@ pub(super) async fn read(
             insecure_skip_verify,
             all_ports: spec.config(Component::Metad).is_on("enable_ssl"),
         };
-        certificates.client = Some(Tls::new(settings).map_err(|failure| failure.message)?);
+        certificates.client = Some(Tls::new(settings).map_err(|failure| {
+            format!("{failure}; correct the Secrets of spec.sslCerts.clientSecret and caSecret")
+        })?);
     }
     Ok(certificates)
 }

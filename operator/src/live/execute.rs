@@ -401,6 +401,9 @@ fn change_template(
             let workload = seen.objects.components[component].workload.as_ref();
             live["spec"]["template"] =
                 render::template(desired, component, &Live::of(desired, component, workload));
+            if workload.is_some_and(|live| live.ran_as_root) {
+                live["metadata"]["annotations"][annotation::RAN_AS_ROOT] = json!("true");
+            }
             live["spec"]["updateStrategy"] = json!({ "type": "OnDelete" });
             live["metadata"]["ownerReferences"] = render::owners(desired);
             // With it, the official operator would take our template for its own if it came back.

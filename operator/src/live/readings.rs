@@ -82,6 +82,8 @@ impl Session {
             Extra { unsupported: self.shared.cache.unsupported(&self.key.0), ..Extra::default() };
         for need in needs {
             match (*need, catalogue) {
+                (Need::Volumes | Need::StorageClasses, _)
+                    if !self.shared.cache.may_read_cluster_wide() => {}
                 (Need::Volumes, _) => extra.volumes = self.volumes(objects).await,
                 (Need::StorageClasses, _) => extra.storage_classes = self.storage_classes().await,
                 (Need::CreateFailures, _) => {

@@ -66,6 +66,8 @@ struct Memory {
     catalogue: Option<Result<Catalogue, String>>,
     /// Why the last read of metad failed, if it did.
     meta_error: Option<String>,
+    /// Whether the API server dropped part of the last status.
+    crd_is_stale: bool,
 }
 
 /// What follows from one version of the spec.
@@ -222,6 +224,9 @@ impl World for Session {
             }
             false => self.memory().cluster = Some(cached.cluster.clone()),
         }
+        if self.memory().crd_is_stale && !cached.cluster.lifecycle().deleting {
+            return Err(Halt::Unusable(Reason::StaleCrd));
+        }
         let (prepared, is_new) = self.prepare(&cached.cluster).await?;
         let desired = prepared.desired.clone();
         if live {
@@ -273,6 +278,9 @@ impl World for Session {
     }
 
     async fn write_status(&self, status: &NebulaClusterStatus) -> Result<(), Halt> {
-        self.patch_cluster("/status", "/status", json!(status)).await
+        self.patch_cluster("/status", "/status", json!(status)).await?;
+        let is_stale = self.cluster()?.status != *status;
+        let was_stale = std::mem::replace(&mut self.memory().crd_is_stale, is_stale);
+        if is_stale && !was_stale { Err(Halt::Unusable(Reason::StaleCrd)) } else { Ok(()) }
     }
 }

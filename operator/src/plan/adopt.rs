@@ -3,12 +3,14 @@
 //! Pods and objects are first stamped as they are. Only then do the StatefulSets get our
 //! templates, which ends the adoption.
 
-use nebula_crds::Component;
+use k8s_openapi::api::core::v1::EnvVar;
+use nebula_crds::{Component, parse_quantity};
+use sha2::{Digest, Sha512};
 
 use super::{Action, Planner, PodRef, Reason};
 use crate::{
     facts::{Kind, Pod, Workload},
-    render::client_service_name,
+    render::{client_service_name, flags},
 };
 
 fn is_official(workload: &Workload) -> bool {
@@ -25,7 +27,68 @@ fn is_current(p: &Planner<'_>, component: Component, pod: &Pod) -> bool {
     let rolling_to =
         p.objects(component).workload.as_ref().and_then(|live| live.official_revision.as_ref());
     pod.revision.version == p.desired.spec.pods(component).version()
+        && template_has_the_spec(p, component)
         && rolling_to.is_none_or(|revision| pod.official_revision.as_ref() == Some(revision))
+}
+
+/// The official operator writes a component's template only once the one before it has rolled, and
+/// the spec may have been edited since it stopped.
+fn template_has_the_spec(p: &Planner<'_>, component: Component) -> bool {
+    let (objects, settings) = (p.objects(component), p.desired.spec.pods(component));
+    let official = objects.workload.as_ref().and_then(|live| live.official_daemon.as_deref());
+    let is_replaced = settings
+        .sidecar_containers
+        .iter()
+        .flatten()
+        .any(|own| own.json()["name"] == component.name());
+    let Some((daemon, file_digest)) = official.filter(|_| !is_replaced) else { return true };
+
+    let value = |variable: &EnvVar| variable.value.clone().unwrap_or_default();
+    let mut environment = settings.env.iter().flatten().filter_map(|own| own.typed().ok());
+    let has_environment = environment.all(|own| {
+        daemon.env.iter().flatten().any(|live| live.name == own.name && value(live) == value(&own))
+    });
+    let (own, live) = (
+        settings.resources.clone().unwrap_or_default(),
+        daemon.resources.clone().unwrap_or_default(),
+    );
+    let has_resources = [(own.requests, live.requests), (own.limits, live.limits)].into_iter().all(
+        |(own, live)| {
+            let own = own
+                .iter()
+                .filter(|(name, _)| *name != "storage")
+                .map(|(name, amount)| (name, parse_quantity(&amount.0)));
+            own.eq(live.iter().flatten().map(|(name, amount)| (name, parse_quantity(&amount.0))))
+        },
+    );
+    let has_flags =
+        objects.flag_files.as_ref().and_then(|files| files.official.as_ref()).is_none_or(|file| {
+            let in_file = p
+                .desired
+                .spec
+                .config(component)
+                .0
+                .iter()
+                .filter(|(flag, _)| !is_sent_at_run_time(flag));
+            let mut lines = in_file.map(|(flag, value)| format!("--{flag}={}", value.trim()));
+            hex::encode(&Sha512::digest(file)[..8]) == *file_digest
+                && lines.all(|wanted| file.lines().any(|line| line.trim() == wanted))
+        });
+    daemon.image == Some(format!("{}:{}", settings.image, settings.version()))
+        && has_environment
+        && has_resources
+        && has_flags
+}
+
+/// The official operator keeps such flags out of its file.
+fn is_sent_at_run_time(flag: &str) -> bool {
+    let enterprise = [
+        "ng_black_box_file_lifetime_seconds",
+        "prioritize_intra_zone_reading",
+        "stick_to_intra_zone_on_failure",
+    ];
+    enterprise.contains(&flag)
+        || Component::ALL.into_iter().any(|component| flags::is_runtime(component, flag))
 }
 
 /// Returns whether stamping is under way, in which case nothing else may be done.

@@ -97,9 +97,9 @@ fn has_caught_up(p: &mut Planner<'_>, component: Component, ordinal: u32) -> boo
     catalogue.host(ordinal).is_some_and(|host| {
         host.copies == 0
             || p.read(Need::Raft).is_some_and(|extra| {
-                catalogue
-                    .partitions_on(host)
-                    .all(|(space, partition)| extra.raft.copy_caught_up(host, space, partition))
+                catalogue.partitions_on(host).all(|(space, partition)| {
+                    extra.raft.copy_caught_up(catalogue, host, space, partition)
+                })
             })
     })
 }

@@ -85,12 +85,14 @@ impl<'a> Jobs<'a> {
     }
 
     /// Asks after every data job that has stood still, and stops those that are known to be over.
-    pub(super) fn probe_stalled(&self, p: &mut Planner<'_>) {
+    pub(super) fn probe_stalled(&self, p: &mut Planner<'_>, submissions: &[Action]) {
         for jobs in &self.spaces {
-            for job in jobs.space.jobs.iter().filter(|job| is_litter(job, jobs.space)) {
+            for job in jobs.space.jobs.iter().filter(|job| jobs.is_litter(job)) {
                 jobs.stop(p, job);
             }
-            if jobs.data_is_moving() {
+            // metad recovers no job that has a newer one after it, and a probe is one.
+            let recovers = |action: &Action| matches!(action, Action::RecoverJob { space, .. } if space.id == jobs.space.id);
+            if jobs.data_is_moving() && !submissions.iter().any(recovers) {
                 jobs.probe_if_stalled(p);
             }
         }
@@ -117,18 +119,6 @@ impl<'a> Jobs<'a> {
             p.act(Action::DeletePod { pod, why: Why::PlannerSpin, grace_seconds: Some(1) });
         }
         true
-    }
-}
-
-/// A spent probe blocks other jobs. An orphan blocks backups, and a queued one could be revived.
-fn is_litter(job: &Job, space: &Space) -> bool {
-    let unfinished =
-        job.kind() == JobKind::AcrossZones || is_probe(job) || pending_moves(job).next().is_some();
-    match job.state() {
-        JobState::Failed => is_probe(job),
-        JobState::Queued => moves_data(job) && is_superseded(job, space),
-        JobState::Running => unfinished && is_superseded(job, space),
-        _ => false,
     }
 }
 
@@ -173,6 +163,20 @@ impl<'a> SpaceJobs<'a> {
 
     pub(super) fn data_is_moving(&self) -> bool {
         self.live.iter().any(|job| moves_data(job))
+    }
+
+    /// A spent probe blocks other jobs. An orphan blocks backups, and a queued one could be revived.
+    /// One that found nothing to do would look, to each new operator, as if it were still planning.
+    fn is_litter(&self, job: &Job) -> bool {
+        let is_over = moves_data(job) && !self.live.iter().any(|live| live.id == job.id);
+        let did_its_moves = job.kind() == JobKind::WithinZones
+            && !job.moves.is_empty()
+            && pending_moves(job).next().is_none();
+        match job.state() {
+            JobState::Failed => is_probe(job),
+            JobState::Queued | JobState::Running => is_over && !did_its_moves,
+            _ => false,
+        }
     }
 
     pub(super) fn stop(&self, p: &mut Planner<'_>, job: &Job) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use nebula_crds::{Component::Storaged, LeaderDebt};
-use nebula_meta_client::proto::Partition;
+use nebula_meta_client::proto::{JobKind, Partition};
 
 use super::{Action, Planner, Reason, SpaceRef, balance, movement::Storage};
 use crate::facts::{Catalogue, Need, Raft, Space};
@@ -27,7 +27,7 @@ pub(super) fn hand_over(
     for (space, partition) in partitions {
         let peers = partition.hosts.iter().map(|index| catalogue.at(*index));
         let peers = peers
-            .filter(|peer| raft.copy_caught_up(peer, space, partition))
+            .filter(|peer| raft.copy_caught_up(catalogue, peer, space, partition))
             .filter_map(|peer| peer.ordinal);
         let peers = peers.filter(|peer| *peer != ordinal && !avoid.contains(peer));
         // One that is still to restart would only have to hand it on again.
@@ -67,8 +67,13 @@ pub(super) fn balance(p: &mut Planner<'_>, storage: &Storage<'_>) {
     };
     if !p.plan.ledger.spaces.is_empty()
         || !p.plan.stale[Storaged].is_empty()
+        || p.plan.reasons.iter().any(|reason| matches!(reason, Reason::Rebuilding { .. }))
         || catalogue.ours().any(is_unsettled)
     {
+        return;
+    }
+    if debt.data_moved && !storage.moving && leaders_moved_last(catalogue) {
+        p.plan.ledger.leaders = None;
         return;
     }
     p.say(Reason::BalancingLeaders);
@@ -78,7 +83,6 @@ pub(super) fn balance(p: &mut Planner<'_>, storage: &Storage<'_>) {
     // One job covers all spaces, whichever it is filed under.
     let job = Action::BalanceLeaders { space: SpaceRef::to(space) };
     if debt.data_moved {
-        p.plan.ledger.leaders = None;
         return p.act(job);
     }
     // Hosts report their leaders a heartbeat late, and one that is behind cannot take any.
@@ -98,6 +102,17 @@ pub(super) fn balance(p: &mut Planner<'_>, storage: &Storage<'_>) {
     }
     p.plan.ledger.leaders = Some(LeaderDebt { rounds: debt.rounds + 1, ..debt });
     p.act(job);
+}
+
+/// Whether metad shows a leader job after the last data job. Only that settles the debt, so the
+/// balance is neither lost nor repeated when the operator dies around it.
+fn leaders_moved_last(catalogue: &Catalogue) -> bool {
+    let jobs = catalogue
+        .spaces
+        .iter()
+        .flat_map(|space| &space.jobs)
+        .filter(|job| job.kind() != JobKind::Other);
+    jobs.max_by_key(|job| job.id).is_some_and(|job| job.kind() == JobKind::Leaders)
 }
 
 fn ours_are_caught_up(catalogue: &Catalogue, raft: &Raft) -> bool {

@@ -42,7 +42,7 @@ pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
     if let Some(catalogue) = p.catalogue().filter(|_| is_intact(p)) {
         let jobs = Jobs::survey(p, catalogue);
         if jobs.data_is_moving() {
-            jobs.probe_stalled(p);
+            jobs.probe_stalled(p, &[]);
             p.say(Reason::Suspending("data to stop moving".into()));
             return true;
         }

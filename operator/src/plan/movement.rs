@@ -49,7 +49,6 @@ pub(super) fn steer<'a>(
 ) -> Storage<'a> {
     let jobs = Jobs::survey(p, catalogue);
     let spinning = jobs.report_spin(p);
-    jobs.probe_stalled(p);
 
     let mut debts: BTreeMap<_, _> =
         p.plan.ledger.spaces.drain(..).map(|debt| (debt.space, debt)).collect();
@@ -108,6 +107,7 @@ pub(super) fn steer<'a>(
     }
     report_progress(p, catalogue, refused, drained, balanced);
 
+    jobs.probe_stalled(p, &gate.submissions);
     let moving = jobs.data_is_moving() || !gate.submissions.is_empty();
     p.act_in_order(gate.submissions);
     Storage { catalogue, jobs, refused, moving }

@@ -39,7 +39,13 @@ pub(super) fn blames_volume(message: &str) -> bool {
 
 pub(super) fn explain(p: &mut Planner<'_>, component: Component) {
     let mut groups: BTreeMap<Cause, Group> = BTreeMap::new();
-    for ordinal in 0..p.wanted(component) {
+    let wanted = p.wanted(component);
+    let leaving = p
+        .needed_pods(component)
+        .into_iter()
+        .map(|(ordinal, _)| ordinal)
+        .filter(|ordinal| *ordinal >= wanted);
+    for ordinal in (0..wanted).chain(leaving) {
         let ((cause, detail), overdue) = match p.pod(component, ordinal) {
             Some(pod) if pod.is_up() => continue,
             Some(pod) => {

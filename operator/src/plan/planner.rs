@@ -120,6 +120,19 @@ impl<'a> Planner<'a> {
         wanted.filter(|(_, pod)| !pod.terminating).map(|(ordinal, pod)| (*ordinal, pod))
     }
 
+    /// The wanted pods, and the leaving ones that must still run because they hold data.
+    pub(super) fn needed_pods(&self, component: Component) -> Vec<(u32, &'a Pod)> {
+        let holders = self.catalogue().filter(|_| component == Component::Storaged);
+        let is_needed = |ordinal: u32| {
+            ordinal < self.wanted(component)
+                || holders
+                    .and_then(|catalogue| catalogue.host(ordinal))
+                    .is_some_and(|host| host.copies > 0)
+        };
+        let pods = self.objects(component).pods.iter().map(|(ordinal, pod)| (*ordinal, pod));
+        pods.filter(|(ordinal, _)| is_needed(*ordinal)).collect()
+    }
+
     pub(super) fn node_of(&self, pod: &Pod) -> Option<&'a Node> {
         self.seen.nodes.as_ref()?.get(pod.node.as_ref()?)
     }

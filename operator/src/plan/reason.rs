@@ -41,6 +41,10 @@ pub enum Reason {
     #[error("nothing is changed until the spec is corrected: {0}")]
     InvalidSpec(String),
     #[error(
+        "the installed CRD is not this operator's and drops fields, so nothing is changed; run `nebula-operator crds | kubectl apply --server-side --force-conflicts -f -`"
+    )]
+    StaleCrd,
+    #[error(
         "{what} cannot change from `{from}` to `{to}`; nothing is changed until it is set back"
     )]
     ImmutableSetting { what: String, from: String, to: String },
@@ -214,6 +218,10 @@ pub enum Reason {
     )]
     RestartInterrupts(List),
     #[error(
+        "without {pod} a majority would depend on {host}, which is not this cluster's pod and cannot be checked; move its data off, or delete the pods yourself, one at a time"
+    )]
+    ForeignHostUnchecked { pod: String, host: String },
+    #[error(
         "{component} from {from} to {to} is {what}, which may leave its data unreadable; to go on, \
          annotate the cluster nebula-graph.io/allow-version={to}"
     )]
@@ -345,5 +353,25 @@ impl Reason {
                 | SettingFlags { .. }
                 | Rebuilding { .. }
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantNames;
+
+    use super::*;
+
+    #[test]
+    fn the_runbook_has_an_entry_for_each_reason_and_no_other() {
+        let runbook =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/runbook.md"))
+                .unwrap();
+        let mut entries: Vec<_> =
+            runbook.lines().filter_map(|line| line.strip_prefix("### ")).collect();
+        let mut reasons = [Reason::VARIANTS, &["NoGraphd", "NoMajority", "OperatorDown"]].concat();
+        entries.sort_unstable();
+        reasons.sort_unstable();
+        assert_eq!(entries, reasons);
     }
 }

@@ -41,7 +41,7 @@ pub(super) fn lost_members(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
                 busy.clone().map_or_else(|| rebuild(p, storage.catalogue, ordinal, host, lost), Ok)
             }
         };
-        if p.stops(Storaged, ordinal) {
+        if p.plan.actions().any(|action| matches!(action, Action::DeleteClaim { claim } if (claim.component, claim.ordinal) == (Storaged, ordinal))) {
             busy = Some(format!("{} goes first", host.name()));
         }
         p.say(match outcome {
@@ -56,8 +56,10 @@ pub(super) fn lost_members(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
 fn is_lost(p: &mut Planner<'_>, component: Component, ordinal: u32) -> bool {
     let pod = p.pod(component, ordinal);
     let has_good_node = pod.and_then(|pod| p.node_of(pod)).is_some_and(|node| !node.out_of_service);
-    let data =
-        p.objects(component).claims_of(ordinal).filter(|(template, _)| is_data_template(template));
+    let data = p
+        .objects(component)
+        .claims_of(ordinal)
+        .filter(|(template, claim)| is_data_template(template) && !claim.terminating);
     let volumes: Vec<_> = data.filter_map(|(_, claim)| claim.volume.as_ref()).collect();
     let Some(nodes) = p.seen.nodes.as_ref().filter(|_| !has_good_node && !volumes.is_empty())
     else {
@@ -103,18 +105,25 @@ fn rebuild(
             .iter()
             .filter(|index| **index != host.index)
             .map(|index| catalogue.at(*index));
-        if let Some(peer) =
-            peers.into_iter().find(|peer| !extra.raft.copy_caught_up(peer, space, partition))
+        if let Some(peer) = peers
+            .into_iter()
+            .find(|peer| !extra.raft.copy_caught_up(catalogue, peer, space, partition))
         {
             return Err(format!(
-                "partition {} of space `{}` has no caught-up copy on {}; it goes on when that host is back",
+                "partition {} of space `{}` has no copy on {} that is known to be caught up",
                 partition.id,
                 space.name,
                 peer.name(),
             ));
         }
     }
-    // A lost member harms no other partition by going. A live one is a restart like any other.
+    // One at a time: a host that is behind and not lost may be the last one rebuilt.
+    for other in extra.raft.hosts_behind(catalogue).into_iter().map(|index| catalogue.at(index)) {
+        if other.ordinal.is_some_and(|other| other != ordinal && !is_lost(p, Storaged, other)) {
+            return Ok(format!("{} must catch up first", other.name()));
+        }
+    }
+    // For a live member it is a restart like any other.
     if !lost && let Err(wait) = roll::may_lose_storaged(p, catalogue, ordinal) {
         return Ok(wait);
     }

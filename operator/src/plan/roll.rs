@@ -3,12 +3,15 @@
 use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 
 use super::{Action, Planner, PodRef, Reason, Why, leaders, movement::Storage, template};
-use crate::facts::{Catalogue, Need, Pod};
+use crate::facts::{Catalogue, Need, Pod, StorageHost};
 
 /// What a restart waits for.
 pub(super) type Wait = String;
 
 pub(super) fn restart_next(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
+    if let Some(storage) = storage.filter(|_| !p.plan.stale[Storaged].is_empty()) {
+        warn_of_thin_spaces(p, storage.catalogue);
+    }
     let mut earlier = None;
     for component in Component::ALL {
         let left = p.plan.stale[component].len();
@@ -65,15 +68,12 @@ fn restart_one(
     let nothing_to_lose =
         component == Metad && !p.objects(Metad).pods.values().any(|pod| pod.ready);
     if component != Graphd && !nothing_to_lose {
-        let catalogue = p
-            .catalogue()
-            .filter(|_| component == Metad || storage.is_some())
-            .ok_or("metad must be read first")?;
-        if storage.is_some_and(|storage| storage.moving) {
+        let storage = storage.ok_or("metad must be read and trusted first")?;
+        let catalogue = storage.catalogue;
+        if storage.moving {
             return Err("data must stop moving first".into());
         }
         if component == Storaged {
-            warn_of_thin_spaces(p, catalogue);
             may_lose_storaged(p, catalogue, ordinal)?;
         } else if !other_metads_are_caught_up(p, ordinal) {
             return Err("the other metads must catch up first".into());
@@ -146,11 +146,16 @@ pub(super) fn may_lose_storaged(
             partition.hosts.contains(index) && others.count() * 2 <= partition.hosts.len()
         })
     };
-    let blocking =
-        behind.iter().filter(|index| catalogue.at(**index).ordinal.is_some() || needs(index));
-    let blocking: super::List = blocking.map(|index| catalogue.at(*index).name()).collect();
+    let (ours, foreign): (Vec<_>, Vec<_>) =
+        behind.iter().map(|index| catalogue.at(*index)).partition(|other| other.ordinal.is_some());
+    let blocking: super::List = ours.into_iter().map(StorageHost::name).collect();
     if !blocking.0.is_empty() {
         return Err(format!("{blocking} must catch up first"));
+    }
+
+    if let Some(other) = foreign.into_iter().find(|other| needs(&other.index)) {
+        p.say(Reason::ForeignHostUnchecked { pod: host.name(), host: other.name() });
+        return Err(format!("{} cannot be checked", other.name()));
     }
 
     if p.desired.spec.storaged.enable_force_update == Some(true)

@@ -6,9 +6,12 @@ use super::{Action, Planner, PodRef, Reason, Why, template};
 use crate::facts::{Pod, PodState};
 
 pub(super) fn find(p: &mut Planner<'_>, component: Component) {
-    let pods = p.objects(component).pods.range(..p.wanted(component));
+    // A leaving pod is not worth a restart, but one that is down must come back to be drained.
+    let pods = p.needed_pods(component).into_iter();
+    let pods = pods
+        .filter(|(ordinal, pod)| *ordinal < p.wanted(component) || pod.running_since().is_none());
     p.plan.stale[component] = pods
-        .filter_map(|(ordinal, pod)| Some((*ordinal, why(p, component, *ordinal, pod)?)))
+        .filter_map(|(ordinal, pod)| Some((ordinal, why(p, component, ordinal, pod)?)))
         .collect();
     take_restart_ordinal(p, component);
 }
@@ -82,7 +85,9 @@ pub(super) fn replace_idle(p: &mut Planner<'_>, component: Component) {
         }
     };
     if template::is_in_force(p, component) {
-        for (ordinal, pod) in p.staying_pods(component) {
+        for (ordinal, pod) in
+            p.needed_pods(component).into_iter().filter(|(_, pod)| !pod.terminating)
+        {
             let is_outsider =
                 component == Component::Storaged && !p.is_member(component, ordinal) && !pod.ready;
             let joins = p.plan.actions().any(

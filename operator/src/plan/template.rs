@@ -78,8 +78,11 @@ fn is_desired(p: &Planner<'_>, component: Component, live: &Workload) -> bool {
 /// The pods that are trying the new template, if none is ready on it while older ones are.
 pub(super) fn on_trial<'a>(p: &Planner<'a>, component: Component) -> Vec<(u32, &'a Pod)> {
     let hash = &p.desired.components[component].restart_hash;
-    let (new, old): (Vec<_>, Vec<_>) =
-        p.staying_pods(component).partition(|(_, pod)| pod.revision.restart_hash == *hash);
+    let (new, old): (Vec<_>, Vec<_>) = p
+        .needed_pods(component)
+        .into_iter()
+        .filter(|(_, pod)| !pod.terminating)
+        .partition(|(_, pod)| pod.revision.restart_hash == *hash);
     if new.iter().any(|(_, pod)| pod.ready) || !old.iter().any(|(_, pod)| pod.ready) {
         return Vec::new();
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{
     Placement, Rendered, client_service_name, items, non_empty,
     placement::scheduler,
-    pod::{main_container, non_root, pod_spec, pull_policy, unprivileged},
+    pod::{USER, main_container, pod_security, pod_spec, pull_policy, secure, unprivileged},
     text,
     volumes::Mounts,
 };
@@ -33,7 +33,8 @@ pub(super) fn exporter(desired: &Desired) -> Vec<Rendered> {
         "ports": [{ "name": "metrics", "containerPort": port }],
         "livenessProbe": { "httpGet": { "path": "/health", "port": port }, "initialDelaySeconds": 30, "timeoutSeconds": 5 },
     });
-    let container = main_container(spec, &exporter.pods, generated, Vec::new(), Vec::new());
+    let mut container = main_container(spec, &exporter.pods, generated, Vec::new(), Vec::new());
+    secure(&mut container, &exporter.pods, false);
     let selector = names.labels("exporter");
     let mut pod = pod_spec(spec, &exporter.pods, Vec::new(), vec![container], Vec::new());
     Placement::of_pods(spec, &exporter.pods).write_into(&mut pod, &selector);
@@ -99,6 +100,8 @@ pub(super) fn console(desired: &Desired) -> Option<Rendered> {
             (certs.insecure_skip_verify == Some(true)).then(|| "-ssl_insecure_skip_verify".into()),
         );
     }
+    let mut security = pod_security();
+    security["runAsUser"] = json!(USER);
     let image = text(&console.image).unwrap_or("vesoft/nebula-console");
     let selector = spec.node_selector.iter().chain(&console.node_selector).flatten();
     let selector: Value = selector.map(|(key, value)| (key.clone(), json!(value))).collect();
@@ -118,7 +121,7 @@ pub(super) fn console(desired: &Desired) -> Option<Rendered> {
             "securityContext": unprivileged(),
         }],
         "volumes": non_empty(mounts.volumes),
-        "securityContext": non_root(),
+        "securityContext": security,
         "automountServiceAccountToken": false,
         "imagePullSecrets": non_empty(items(&spec.image_pull_secrets).collect()),
         "nodeSelector": selector,

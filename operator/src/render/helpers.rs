@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     ClaimTemplate, items,
-    pod::{from_field, pull_policy, resources, unprivileged},
+    pod::{from_field, pull_policy, resources},
     text,
     volumes::{HOME, Mounts},
 };
@@ -28,7 +28,7 @@ done"#;
 
 const EXPIRE_DUMPS: &str = r#"trap 'exit 0' TERM
 while true; do
-  find "$DUMPS" -type f -name 'core.*' -mmin "+$MINUTES_KEPT" -print -delete
+  find "$DUMPS" -type f -name 'core.*' -mmin "+$MINUTES_KEPT" -print -exec rm -f {} +
   sleep 60 & wait $!
 done"#;
 
@@ -101,7 +101,7 @@ fn script(
         "command": ["/bin/sh", "-c", script],
         "env": environment.collect::<Vec<_>>(),
         "resources": { "requests": { "cpu": "10m", "memory": "16Mi" } },
-        "securityContext": unprivileged(),
+
     })
 }
 
@@ -144,6 +144,6 @@ fn agent(desired: &Desired, component: Component, pod: &mut Mounts) -> Value {
         "env": items(&agent.env).chain([from_field("POD_NAME", "metadata.name")]).collect::<Vec<_>>(),
         "resources": resources(agent.resources.as_ref()),
         "volumeMounts": mounts,
-        "securityContext": unprivileged(),
+
     })
 }

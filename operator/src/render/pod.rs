@@ -16,11 +16,16 @@ use crate::{
     names::{ZONE_GATE, annotation, flag_file},
 };
 
+/// The ids that the official operator gives the files on a volume.
+pub(super) const USER: u32 = 999;
+const GROUP: u32 = 998;
+
 /// The parts of a template that come from the StatefulSet that it goes into.
 pub struct Live<'a> {
     claims: &'a [ClaimTemplate],
     selector: Option<&'a BTreeMap<String, String>>,
     restart_timestamp: Option<&'a str>,
+    ran_as_root: bool,
 }
 
 impl<'a> Live<'a> {
@@ -28,6 +33,7 @@ impl<'a> Live<'a> {
         Self {
             claims: workload.map_or(&desired.components[component].claims, |live| &live.claims),
             selector: workload.map(|live| &live.selector),
+            ran_as_root: workload.is_some_and(|live| live.ran_as_root),
             restart_timestamp: workload.and_then(|live| live.restart_timestamp.as_deref()),
         }
     }
@@ -44,6 +50,9 @@ pub fn template(desired: &Desired, component: Component, live: &Live<'_>) -> Val
     let mut containers = vec![daemon(desired, component, &mounts)];
     containers.extend(helpers::sidecars(desired, component, live.claims, &mut mounts));
     let init = helpers::init_containers(desired);
+    for container in &mut containers {
+        secure(container, settings, live.ran_as_root);
+    }
 
     let mut spec = pod_spec(&desired.spec, settings, init, containers, mounts.volumes);
     spec["automountServiceAccountToken"] =
@@ -139,8 +148,7 @@ pub(super) fn main_container(
     container["resources"] = resources(settings.resources.as_ref());
     container["env"] = json!(non_empty(items(&settings.env).chain(environment).collect()));
     container["volumeMounts"] = json!(non_empty(mounts));
-    container["securityContext"] =
-        set(&settings.security_context).cloned().unwrap_or_else(unprivileged);
+    container["securityContext"] = json!(set(&settings.security_context));
     for (field, probe) in
         [("readinessProbe", &settings.readiness_probe), ("livenessProbe", &settings.liveness_probe)]
     {
@@ -174,7 +182,7 @@ pub(super) fn pod_spec(
         "initContainers": non_empty(items(&settings.init_containers).chain(init).collect()),
         "containers": containers,
         "volumes": non_empty(volumes),
-        "securityContext": set(&settings.pod_security_context).cloned().unwrap_or_else(non_root),
+        "securityContext": set(&settings.pod_security_context).cloned().unwrap_or_else(pod_security),
         "imagePullSecrets": non_empty(items(&spec.image_pull_secrets).collect()),
         "priorityClassName": text(&settings.priority_class_name),
         "serviceAccountName": text(&settings.service_account_name),
@@ -184,20 +192,33 @@ pub(super) fn pod_spec(
     })
 }
 
-/// The ids are those that the official operator gives the files on a volume.
-pub(super) fn non_root() -> Value {
-    json!({
-        "runAsUser": 999,
-        "runAsGroup": 998,
-        "fsGroup": 998,
-        "fsGroupChangePolicy": "OnRootMismatch",
-        "seccompProfile": { "type": "RuntimeDefault" },
-    })
+pub(super) fn pod_security() -> Value {
+    json!({ "fsGroup": GROUP, "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": { "type": "RuntimeDefault" } })
 }
 
-/// `runAsNonRoot` is set here, not on the pod, so that a user's own container may still be root.
 pub(super) fn unprivileged() -> Value {
     json!({ "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } })
+}
+
+/// Gives one of our containers its user. That is not set on the pod, so that the user's own
+/// containers keep their images' users. Adopted daemons that were root stay so: root owns their
+/// files, and `fsGroup` does not reach every kind of volume.
+pub(super) fn secure(container: &mut Value, settings: &PodSettings, ran_as_root: bool) {
+    let pod = set(&settings.pod_security_context).unwrap_or(&Value::Null);
+    let asked = set(&settings.security_context).into_iter().chain([pod]);
+    if ran_as_root && asked.into_iter().all(|context| context["runAsNonRoot"] != true) {
+        return;
+    }
+    let context = &mut container["securityContext"];
+    if context.is_null() {
+        *context = unprivileged();
+        context["runAsNonRoot"] = json!(pod["runAsUser"] != 0);
+    }
+    for (field, id) in [("runAsUser", USER), ("runAsGroup", GROUP)] {
+        if pod[field].is_null() && context[field].is_null() {
+            context[field] = json!(id);
+        }
+    }
 }
 
 pub(super) fn pull_policy(spec: &NebulaClusterSpec) -> &str {

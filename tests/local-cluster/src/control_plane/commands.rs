@@ -111,6 +111,8 @@ fn api_client(program: &Path, kubeconfig: &Path) -> Command {
 fn server(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    // Cores are scarcer than memory when several control planes start at once.
+    command.env("GOGC", "300").env("GOMEMLIMIT", "1GiB");
     command
 }
 

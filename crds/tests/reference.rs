@@ -1,0 +1,79 @@
+//! Generates the API reference from the CRD. `UPDATE_GENERATED=1` writes it; otherwise it is checked.
+
+use serde_json::Value;
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/api.md");
+const INTRODUCTION: &str = "\
+# API reference
+
+`NebulaCluster`, `apps.nebula-graph.io/v1alpha1`, short name `nc`. This page is generated from the
+CRD by `UPDATE_GENERATED=1 cargo test -p nebula-crds`. A field of type `object` with no table of its
+own is the Kubernetes type of that name, and is passed to the pod as it is.
+";
+
+/// The page's sections so far, each with the fields that it describes.
+#[derive(Default)]
+struct Page(Vec<(String, Value, String)>);
+
+impl Page {
+    /// Returns the section that describes these fields. Equal ones share a section.
+    fn section(&mut self, path: &str, schema: &Value) -> String {
+        if let Some((title, ..)) =
+            self.0.iter().find(|(_, fields, _)| *fields == schema["properties"])
+        {
+            return title.clone();
+        }
+        let index = self.0.len();
+        self.0.push((path.into(), schema["properties"].clone(), String::new()));
+        let mut table = "| Field | Type | Meaning |\n| --- | --- | --- |\n".to_owned();
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+            let is_required = schema["required"]
+                .as_array()
+                .is_some_and(|names| names.contains(&name.as_str().into()));
+            let required = if is_required { ", required" } else { "" };
+            let kind = self.kind(&format!("{path}.{name}"), field);
+            let meaning = field["description"].as_str().unwrap_or_default().replace('\n', " ");
+            table += &format!("| `{name}` | {kind}{required} | {meaning} |\n");
+        }
+        self.0[index].2 = table;
+        path.into()
+    }
+
+    fn kind(&mut self, path: &str, field: &Value) -> String {
+        let is_kubernetes = path.ends_with(".tolerations") || path.ends_with(".imagePullSecrets");
+        if let Some(values) = field["enum"].as_array() {
+            values.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" or ")
+        } else if field["items"].is_object() {
+            format!("list of {}", self.kind(path, &field["items"]))
+        } else if field["additionalProperties"].is_object() {
+            format!("map of {}", self.kind(path, &field["additionalProperties"]))
+        } else if path.ends_with(".config") {
+            "map of flag values".into()
+        } else if field["properties"].is_object() && !is_kubernetes {
+            format!("[object](#{})", self.section(path, field).to_lowercase().replace('.', ""))
+        } else {
+            field["type"].as_str().unwrap_or("quantity").into()
+        }
+    }
+}
+
+#[test]
+fn the_reference_is_up_to_date() {
+    let crd = nebula_crds::definition();
+    let mut page = Page::default();
+    for root in ["spec", "status"] {
+        page.section(
+            root,
+            &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"][root],
+        );
+    }
+    let sections = page.0.iter().map(|(title, _, table)| format!("\n## {title}\n\n{table}"));
+    let text = INTRODUCTION.to_owned() + &sections.collect::<String>();
+    if std::env::var_os("UPDATE_GENERATED").is_some() {
+        std::fs::write(PAGE, &text).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(PAGE).unwrap() == text,
+        "docs/api.md is stale; run with UPDATE_GENERATED=1"
+    );
+}
