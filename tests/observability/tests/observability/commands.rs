@@ -1,0 +1,160 @@
+//! The plugin's commands, refusals and exit codes.
+
+use anyhow::{Result, ensure};
+use nebula_crds::{Component::Storaged, NebulaCluster};
+use nebula_scenarios::{Cluster, Manifest, Stage};
+use serde_json::json;
+
+use crate::plugin::{Bookmark, PLUGIN, User, program, stage, targets};
+
+/// The `plan -f` command line for a manifest.
+fn plan_of(stage: &Stage, manifest: &Manifest) -> Result<String> {
+    let file = stage.local.folder().join("manifest.yaml");
+    std::fs::write(&file, serde_yaml::to_string(&manifest.0)?)?;
+    Ok(format!("plan -f {}", file.display()))
+}
+
+#[tokio::test]
+async fn plans_match_creation_and_scaling_and_refusals_change_nothing() -> Result<()> {
+    let stage = stage(6, &[]).await?;
+    let (user, reader) = (User::admin(&stage).await?, User::reader(&stage).await?);
+    let manifest = Manifest::with_hosts(6);
+    user.run("status", 1, &["namespace default has no NebulaCluster"]).await?;
+    user.run(&plan_of(&stage, &Manifest::with_hosts(8))?, 4, &["6 of 8 storaged pods fit"]).await?;
+    let plan = user.json(&plan_of(&stage, &manifest)?, 0).await?;
+    ensure!(targets(&plan, "CreateWorkload").len() == 3, "{plan:#}");
+    let bookmark = Bookmark::now(&stage, &Cluster::new(&stage.local, "default", "nebula"))?;
+    let cluster = stage.ready(&manifest).await?;
+    bookmark.ensure_followed(&stage, &cluster, &plan)?;
+    cluster.create_space("small", 8, 3).await?;
+    cluster.wait_ready().await?;
+    ensure!(user.json(&plan_of(&stage, &manifest)?, 0).await?["steps"] == json!([]));
+
+    let misspelt = manifest.clone().spec(json!({ "storaged": { "replcas": 3 } }));
+    user.run(&plan_of(&stage, &misspelt)?, 1, &["spec.storaged.replcas"]).await?;
+    let refusals = [
+        (json!({ "metad": { "replicas": 3 } }), "ImmutableSetting"),
+        (json!({ "storaged": { "version": "v2.6.0" } }), "VersionRefused"),
+        (json!({ "storaged": { "replicas": 2 } }), "set spec.storaged.replicas to 3 or more"),
+    ];
+    for (change, words) in refusals {
+        user.run(&plan_of(&stage, &manifest.clone().spec(change))?, 3, &["would refuse", words])
+            .await?;
+    }
+    user.run(&format!("{} -n other", plan_of(&stage, &manifest)?), 1, &["leave out -n"]).await?;
+    user.run("plan -f missing.yaml", 1, &["missing.yaml"]).await?;
+    user.run("scale --storaged 2 --yes", 3, &["TooFewHosts", "Nothing was changed"]).await?;
+    user.run("scale --storaged 5", 1, &["pass --yes"]).await?;
+    user.run("scale --storaged 6 --wait", 0, &["asks for that already", "is Ready"]).await?;
+    user.run("scale nebula", 2, &["--storaged"]).await?;
+    user.run("status nebla", 1, &["it has nebula"]).await?;
+    user.run("status --context nowhere", 1, &["nowhere"]).await?;
+    user.run("status -A -n other", 0, &["default nebula Ready 1/1 6/6 1/1"]).await?;
+    user.run("status -o yaml", 0, &["items:", "state: Ready"]).await?;
+    user.run("replace nebula-metad-0 --yes", 1, &["not a storaged pod"]).await?;
+    user.run("restart nebula-graphd-7 --yes", 1, &["matches no pod"]).await?;
+    ensure!(user.writes(&stage)?.is_empty(), "{:?}", user.writes(&stage)?);
+
+    reader.run("status", 0, &["ONLINE"]).await?;
+    reader.run("plan --storaged 9", 0, &["Whether the pods fit is unknown"]).await?;
+    reader.run("scale --graphd 2 --yes", 1, &["forbidden"]).await?;
+
+    // This space would make metad's planner spin, so a host that stays is emptied and filled again.
+    user.run("plan --storaged 5", 0, &["the job leaves nebula-storaged-4 empty", "spread data"])
+        .await?;
+    let plan = user.json("plan --storaged 5 --graphd 2", 0).await?;
+    let flux = json!({ "metadata": { "labels": { "kustomize.toolkit.fluxcd.io/name": "apps" } } });
+    cluster.patch::<NebulaCluster>("nebula", flux).await?;
+    let bookmark = Bookmark::now(&stage, &cluster)?;
+    user.run("scale --storaged 5 --graphd 2 -y --wait", 0, &["Warning: Flux manages", "is Ready"])
+        .await?;
+    cluster.settle_on(5).await?;
+    bookmark.ensure_followed(&stage, &cluster, &plan)?;
+
+    cluster.scale(2).await?;
+    cluster.wait_reason("TooFewHosts", &[]).await?;
+    user.run("scale --storaged 2 --wait", 3, &["needs a person"]).await?;
+    completes(&stage, &user).await
+}
+
+async fn completes(stage: &Stage, user: &User) -> Result<()> {
+    let link = stage.local.folder().join("kubectl_complete-nebula");
+    std::os::unix::fs::symlink(program(PLUGIN)?, &link)?;
+    let cases = [
+        ("s", "status scale"),
+        ("pause --st", "--stop-jobs"),
+        ("status -o j", "json"),
+        ("status -n default ", "nebula"),
+        ("replace nebula-storaged-1", "nebula-storaged-1"),
+    ];
+    for (typed, offered) in cases {
+        let mut command = tokio::process::Command::new(&link);
+        command.args(typed.split(' ')).env("KUBECONFIG", &user.kubeconfig);
+        let output = command.env_remove("HTTPS_PROXY").env_remove("https_proxy").output().await?;
+        assert_eq!(String::from_utf8(output.stdout)?.replace('\n', " "), format!("{offered} :4 "));
+    }
+    Ok(())
+}
+
+/// The operator has a domain of its own here, which the plugin must learn from status.
+#[tokio::test]
+async fn updates_restarts_rebuilds_and_pauses_go_as_planned() -> Result<()> {
+    let stage = stage(3, &["--kube-domain=example.test"]).await?;
+    let user = User::admin(&stage).await?;
+    let manifest = Manifest::with_hosts(3).three_metads();
+    let cluster = stage.ready(&manifest).await?;
+    cluster.create_space("people", 6, 3).await?;
+    cluster.wait_ready().await?;
+    ensure!(user.json("plan", 0).await?["steps"] == json!([]));
+
+    let flag = manifest.clone().spec(json!({ "graphd": { "config": { "v": "1" } } }));
+    let plan = user
+        .run(&plan_of(&stage, &flag)?, 0, &["set v=1 on nebula-graphd-0, with no restart"])
+        .await?;
+    ensure!(!plan.contains("restart nebula"), "{plan}");
+
+    let env = json!({ "env": [{ "name": "TZ", "value": "UTC" }] });
+    let update = manifest.spec(json!({ "storaged": env, "graphd": env }));
+    user.run(&plan_of(&stage, &update)?, 0, &["restart nebula-storaged-[0-2]", "settings changed"])
+        .await?;
+    let plan = user.json(&plan_of(&stage, &update)?, 0).await?;
+    let bookmark = Bookmark::now(&stage, &cluster)?;
+    stage.ready(&update).await?;
+    bookmark.ensure_followed(&stage, &cluster, &plan)?;
+
+    // While it is paused, a request waits, and `plan` shows what it will lead to.
+    user.run("pause --stop-jobs", 0, &["Paused default/nebula"]).await?;
+    let paused = cluster.api::<NebulaCluster>().get("nebula").await?;
+    ensure!(paused.metadata.annotations.unwrap_or_default()["nebula-graph.io/stop-jobs"] == "true");
+    cluster.wait_reason("Paused", &[]).await?;
+    user.run("restart nebula-graphd-0 -y --wait", 4, &["is on hold"]).await?;
+    let plan = user.json("plan", 0).await?;
+    ensure!(targets(&plan, "EvictPod") == ["nebula-graphd-0"], "{plan:#}");
+    let bookmark = Bookmark::now(&stage, &cluster)?;
+    user.run("resume", 0, &["Resumed"]).await?;
+    let resumed = cluster.api::<NebulaCluster>().get("nebula").await?;
+    ensure!(resumed.spec.paused.is_none() && resumed.metadata.annotations.is_none(), "{resumed:?}");
+    cluster.wait_ready().await?;
+    bookmark.ensure_followed(&stage, &cluster, &plan)?;
+
+    let (storaged, claims) = (cluster.uids(Storaged).await?, cluster.claims(Storaged).await?);
+    user.run("restart -c graphd -y --wait", 0, &["restart nebula-graphd-0", "is Ready"]).await?;
+    ensure!(cluster.uids(Storaged).await? == storaged, "a storaged restarted with graphd");
+    user.run(
+        "replace nebula-storaged-1 -y --wait",
+        0,
+        &["delete 2 volume claims of nebula-storaged-1"],
+    )
+    .await?;
+    for (ordinal, now) in cluster.claims(Storaged).await? {
+        let is_new = now[0].metadata.uid != claims[&ordinal][0].metadata.uid;
+        ensure!(is_new == (ordinal == 1), "the claim of storaged {ordinal} is new: {is_new}");
+    }
+
+    let storaged = cluster.uids(Storaged).await?;
+    user.run("restart -y --wait", 0, &["restart nebula-metad-[0-2]", "a restart was requested"])
+        .await?;
+    let now = cluster.uids(Storaged).await?;
+    ensure!(storaged.iter().all(|(ordinal, uid)| now[ordinal] != *uid), "--wait ended early");
+    Ok(())
+}
