@@ -49,6 +49,19 @@ async fn render_and_kubectl_read_alike(site: &Site) -> Result<()> {
     site.kubectl(&["create", "--dry-run=server", "-f-"], &rendered).await.map(drop)
 }
 
+/// A CRD that drops part of the status is not this operator's.
+async fn a_stale_crd_is_named_until_it_is_replaced(site: &Site, cluster: &Cluster) -> Result<()> {
+    let field = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/metaLeader";
+    let older = json!([{ "op": "remove", "path": field }]).to_string();
+    let crd = "crd/nebulaclusters.apps.nebula-graph.io";
+    site.kubectl(&["patch", crd, "--type=json", "--patch", &older], "").await?;
+    cluster.edit(json!({ "graphd": { "replicas": 2 } })).await?;
+    cluster.wait_reason("StaleCrd", &["nebula-operator crds"]).await?;
+
+    site.kubectl(&["apply", "-f", "-"], &fs::read_to_string(config("crd.yaml"))?).await?;
+    cluster.wait_ready().await.map(drop)
+}
+
 #[tokio::test]
 async fn the_manifest_applies_twice_and_runs_the_samples() -> Result<()> {
     let mut site = Site::start().await?;
@@ -85,6 +98,7 @@ async fn the_manifest_applies_twice_and_runs_the_samples() -> Result<()> {
         Ok(())
     })
     .await?;
+    a_stale_crd_is_named_until_it_is_replaced(&site, &clusters[0]).await?;
     let forbidden = site.forbidden_requests()?;
     ensure!(forbidden.is_empty(), "{forbidden:#?}");
     Ok(())
