@@ -1,0 +1,112 @@
+//! The states that really need a person, and what that person would do.
+
+use nebula_crds::Component::{self, Metad, Storaged};
+use nebula_stand_in::Space;
+
+use crate::{
+    Step,
+    manifest::{foreign_host, ordinal_of, storaged},
+    world::{INHERITED, World},
+};
+
+pub(super) struct Cause {
+    /// The reasons under which status may report it.
+    pub reasons: &'static [&'static str],
+    pub remedy: Remedy,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Remedy {
+    Take(Step),
+    WithdrawRebuild(u32),
+    WithdrawRestart(Component),
+    /// It would take a restore, or work outside Kubernetes.
+    None,
+}
+
+impl World {
+    /// Every cause that holds now that all faults are healed.
+    pub(super) fn causes(&self) -> Vec<Cause> {
+        let (spec, kubernetes) = (&self.resource.manifest, &self.kubernetes);
+        let mut causes = Vec::new();
+        let mut add = |holds: bool, reasons, remedy| {
+            causes.extend(holds.then_some(Cause { reasons, remedy }));
+        };
+        for component in Component::ALL {
+            let (build, revert) = (spec.build(component), Remedy::Take(Step::Revert(component)));
+            add(build.bad_image, &["ImagePullFailed"][..], revert);
+            add(build.bad_flag, &["PodsCrashing"], revert);
+            let is_downgrade = build.patch < self.history.newest_patches[component as usize];
+            add(is_downgrade, &["VersionRefused"], Remedy::Take(Step::Upgrade(component)));
+            let set = kubernetes.of(component).workload.as_ref();
+            let asked = set.and_then(|set| set.restart_ordinal.as_ref()?.parse::<u32>().ok());
+            let is_beyond = asked.is_some_and(|ordinal| ordinal >= spec.wanted(component));
+            add(is_beyond, &["BadRestartOrdinal"], Remedy::WithdrawRestart(component));
+        }
+        if let Some(metad) = self.nebula.spinning_metad().and_then(|m| ordinal_of(Metad, m)) {
+            let is_alone = (0..spec.wanted(Metad)).any(|o| self.has_lost_its_volume((Metad, o)));
+            let kill = Remedy::Take(Step::Kill(Metad, metad));
+            add(!spec.auto_failover || is_alone, &["PlannerSpinning"], kill);
+        }
+        add(self.history.orphaned_volumes.is_some(), &["CatalogueMismatch"], Remedy::None);
+        let shares = |space: &Space| {
+            space.replica_factor > 1 && space.parts_on(&foreign_host()).next().is_some()
+        };
+        add(self.nebula.spaces().any(shares), &["ForeignHostUnchecked"], Remedy::None);
+        let lost_metad = (0..spec.wanted(Metad)).any(|o| self.has_lost_its_volume((Metad, o)));
+        add(lost_metad, &["MemberLost"], Remedy::None);
+
+        for ordinal in 0..INHERITED {
+            let pod = (Storaged, ordinal);
+            // The state of a peer outside Kubernetes cannot be checked.
+            let mut partitions = self.nebula.spaces().flat_map(|space| &space.partitions);
+            let has_foreign_peer = partitions.any(|part| {
+                part.peers.contains(storaged(ordinal)) && part.peers.contains(&foreign_host())
+            });
+            let is_possible = self.may_rebuild(ordinal).is_ok() && !has_foreign_peer;
+            let is_asked_for = kubernetes.pod(pod).is_some_and(|pod| pod.rebuild_requested);
+            add(
+                is_asked_for && !is_possible,
+                &["RebuildRefused"],
+                Remedy::WithdrawRebuild(ordinal),
+            );
+            if self.has_lost_its_volume(pod) && self.nebula.is_registered(storaged(ordinal)) {
+                let fail_over = Remedy::Take(Step::AutoFailover(true));
+                add(
+                    !spec.auto_failover && ordinal < spec.wanted(Storaged),
+                    &["MemberLost"],
+                    fail_over,
+                );
+                add(!is_possible, &["RebuildRefused", "DrainBlocked"], Remedy::None);
+            }
+        }
+        let registered = self.nebula.hosts().filter_map(|host| ordinal_of(Storaged, host.addr));
+        let keep_all = Remedy::Take(Step::Scale(registered.max().map_or(0, |last| last + 1)));
+        add(self.shortage().is_some(), &["TooFewHosts", "ZoneWouldEmpty"], keep_all);
+
+        let claims = kubernetes.of(Storaged).claims.values().flat_map(|claims| claims.values());
+        let largest = claims.map(|claim| claim.requested >> 30).max().unwrap_or(0);
+        add(
+            largest > spec.gibibytes,
+            &["VolumeChangeRefused"],
+            Remedy::Take(Step::Resize(largest)),
+        );
+        causes
+    }
+
+    pub(super) fn remedy(&mut self, remedy: Remedy) {
+        self.note(|| format!("== a person acts: {remedy:?}"));
+        match remedy {
+            Remedy::Take(step) => self.take(step),
+            Remedy::WithdrawRebuild(ordinal) => {
+                self.kubernetes.edit_pod((Storaged, ordinal), |pod| pod.rebuild_requested = false);
+            }
+            Remedy::WithdrawRestart(component) => {
+                if let Some(set) = &mut self.kubernetes.edit(component).workload {
+                    set.restart_ordinal = None;
+                }
+            }
+            Remedy::None => {}
+        }
+    }
+}

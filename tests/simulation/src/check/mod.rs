@@ -1,0 +1,114 @@
+//! Judges the operator by what is true in the models. It shares no logic with the planner.
+
+mod causes;
+mod incidents;
+mod majority;
+mod progress;
+mod reached;
+mod safety;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    time::Duration,
+};
+
+use nebula_crds::Component;
+use nebula_stand_in::{JobId, Model, VolumeId};
+
+use crate::{manifest::Manifest, world::World};
+
+/// A promise of the operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Rule {
+    /// A pod or a claim goes only when its host is unregistered, empty and the target of no move.
+    DrainFirst,
+    /// A metad that has lost its catalogue is not believed.
+    SameCatalogue,
+    /// A scale-in that leaves too few hosts or zones touches nothing.
+    EnoughHosts,
+    /// A host is registered once its container runs.
+    RegisterRunning,
+    /// No job meets another, follows one too soon, spins or crashes metad.
+    SafeJobs,
+    /// No restart or eviction that the operator causes or allows takes a majority.
+    KeepMajority,
+    /// What is someone else's is left alone.
+    OnlyOurs,
+    /// Ready is never true for a generation that was not reached.
+    HonestReady,
+    /// The cluster reaches the spec, or status says what a person must do.
+    Converges,
+    /// A settled or paused cluster costs no write and no job.
+    Quiet,
+    /// The planner does not panic.
+    NoPanic,
+}
+
+/// A broken rule.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Violation {
+    /// The rule.
+    pub rule: Rule,
+    /// What happened.
+    pub detail: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} is broken: {}", self.rule, self.detail)
+    }
+}
+
+pub(crate) type Verdict = Result<(), Violation>;
+
+impl Rule {
+    fn broken(self, detail: impl fmt::Display) -> Verdict {
+        Err(Violation { rule: self, detail: detail.to_string() })
+    }
+
+    fn demands(self, holds: bool, otherwise: impl fmt::Display) -> Verdict {
+        if holds { Ok(()) } else { self.broken(otherwise) }
+    }
+}
+
+/// What the rules need to know of the past.
+#[derive(Default)]
+pub(crate) struct History {
+    /// The data jobs that the operator did not submit.
+    pub foreign_jobs: BTreeSet<JobId>,
+    /// Whether the story itself, not the operator, has destroyed a copy.
+    pub data_was_destroyed: bool,
+    /// Once metad is wiped: the volumes that hold data of the lost catalogue.
+    orphaned_volumes: Option<BTreeSet<VolumeId>>,
+    /// The newest patch version that each component was ever asked for.
+    newest_patches: [u32; 3],
+    reached_generation: i64,
+    incidents_judged: usize,
+    dropped: BTreeSet<u32>,
+    registered_again_at: BTreeMap<u32, Duration>,
+}
+
+impl History {
+    pub(crate) fn note_edit(&mut self, spec: &Manifest) {
+        for component in Component::ALL {
+            let newest = &mut self.newest_patches[component as usize];
+            *newest = spec.build(component).patch.max(*newest);
+        }
+    }
+
+    pub(crate) fn note_wipe(&mut self, nebula: &Model) {
+        let partitions = nebula.spaces().flat_map(|space| &space.partitions);
+        let volumes = partitions.flat_map(|part| part.good_copies()).map(|c| c.volume.clone());
+        self.orphaned_volumes.get_or_insert_default().extend(volumes);
+    }
+}
+
+impl World {
+    pub(crate) fn record(&mut self, verdict: Verdict) {
+        if let (Err(violation), None) = (verdict, &self.violation) {
+            self.note(|| format!("!! {violation}"));
+            self.violation = Some(violation);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Converges and Quiet.
+
+use std::time::Duration;
+
+use super::{
+    Rule::{Converges, Quiet},
+    Verdict,
+    causes::Remedy,
+};
+use crate::{Moment, Step, operator::summary, world::World};
+
+/// Longer than the grace periods, and than the minute for which leader counts are held back.
+const SILENCE: Duration = Duration::from_secs(90);
+/// Room for the longest backoff and for every operation that a story can pile up.
+const PATIENCE: Duration = Duration::from_secs(40 * 60);
+const MOST_REMEDIES: usize = 12;
+
+impl World {
+    /// Heals every fault and waits. Whenever a person is rightly called for, one acts.
+    pub(crate) fn finish(&mut self) {
+        [Step::Heal, Step::Pause(false), Step::Suspend(false)]
+            .into_iter()
+            .for_each(|s| self.take(s));
+        for _ in 0..MOST_REMEDIES {
+            self.settle();
+            match self.reported_cause().filter(|_| self.violation.is_none()) {
+                None | Some(Remedy::None) => return,
+                Some(remedy) => self.remedy(remedy),
+            }
+        }
+        self.record(Converges.broken("no remedy helps"));
+    }
+
+    /// Waits until the cluster is Ready, or Degraded for a real cause, and stays so unprompted.
+    pub(crate) fn settle(&mut self) {
+        let began = self.now;
+        let has_settled = |world: &Self| {
+            let silent_since = world.operator.last_write.0.max(began);
+            world.now >= silent_since + SILENCE && world.has_converged().is_ok()
+        };
+        if !self.run_until(PATIENCE, has_settled) {
+            let (at, what) = self.operator.last_write.clone();
+            let verdict = self.has_converged().and_then(|()| {
+                Quiet.broken(format_args!("it keeps writing, last at {at:?}: {what}"))
+            });
+            return self.record(verdict);
+        }
+        // A restart loses the timers, which may show in a status that is not Ready.
+        let silent_since = self.operator.last_write.0;
+        if self.is_at(Moment::Ready) {
+            self.operator.restart(self.now);
+        }
+        self.run_for(Duration::from_secs(55));
+        let (at, what) = &self.operator.last_write;
+        let verdict = Quiet.demands(*at == silent_since, format_args!("it went on to {what}"));
+        self.record(verdict);
+    }
+
+    fn has_converged(&self) -> Verdict {
+        if self.is_at(Moment::Ready) {
+            let difference = self.is_at_spec();
+            return difference.or_else(|it| Converges.broken(format_args!("Ready, yet {it}")));
+        } else if self.reported_cause().is_some() {
+            return Ok(());
+        }
+        Converges.broken(format_args!("it is stuck at {}", summary(&self.resource.status)))
+    }
+
+    /// The remedy of a real cause that status reports. One that is beyond remedy comes last.
+    fn reported_cause(&self) -> Option<Remedy> {
+        if !self.is_at(Moment::Degraded) {
+            return None;
+        }
+        let findings = &self.resource.status.findings;
+        let is_reported = |reasons: &[&str]| {
+            findings.iter().any(|f| f.severity == "Degraded" && reasons.contains(&&*f.reason))
+        };
+        let reported = self.causes().into_iter().filter(|cause| is_reported(cause.reasons));
+        reported.map(|cause| cause.remedy).min_by_key(|remedy| matches!(remedy, Remedy::None))
+    }
+}

@@ -1,0 +1,211 @@
+//! Makes a story from a seed.
+
+use fastrand::Rng;
+use nebula_crds::Component::{self, Graphd, Metad, Storaged};
+
+use crate::{Foreign, Moment, Race, Reach, Setup, Space, Step, Step::*, Story, Watch};
+
+const MOST_HOSTS: u32 = 9;
+const SPACES: [&str; 3] = ["orders", "users", "events"];
+/// Small counts leave remainders, and with those metad's planner spins.
+const PARTITIONS: [usize; 9] = [1, 2, 3, 4, 5, 6, 8, 8, 13];
+
+struct Author {
+    rng: Rng,
+    setup: Setup,
+    replicas: u32,
+    gibibytes: u64,
+    /// Two catastrophes in one story leave little to check.
+    had_catastrophe: bool,
+}
+
+impl Story {
+    /// The story of that seed: a few operations, each with faults and changes of mind inside it.
+    pub fn random(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed ^ 0x5eed_5eed_5eed_5eed);
+        let setup = setup(&mut rng);
+        let replicas = setup.hosts;
+        let mut author = Author { rng, setup, replicas, gibibytes: 10, had_catastrophe: false };
+        let mut steps = Vec::new();
+        for _ in 0..author.rng.usize(1..=3) {
+            steps.extend(author.rng.bool().then(|| author.fault()));
+            let (operation, moments) = author.operation();
+            steps.push(operation);
+            for _ in 0..author.rng.usize(0..=3) {
+                steps.extend(author.pause(moments));
+                let is_fault = author.rng.u8(..3) > 0;
+                steps.push(if is_fault { author.fault() } else { author.operation().0 });
+            }
+            steps.extend(author.pause(moments));
+            steps.extend((author.rng.u8(..4) == 0).then_some(Heal));
+        }
+        Self { seed, setup: author.setup, steps }
+    }
+}
+
+fn setup(rng: &mut Rng) -> Setup {
+    let zones = [0, 0, 0, 0, 3, 3, 3, 2][rng.usize(..8)];
+    let hosts = rng.u32(3..=if zones == 0 { 6 } else { 7 });
+    let mut chance = |percent| rng.u8(..100) < percent;
+    let mut setup = Setup {
+        metads: if chance(75) { 3 } else { 1 },
+        zones,
+        auto_balance: chance(65),
+        auto_failover: chance(40),
+        retain: chance(20),
+        volumes: if chance(50) { Reach::Node } else { Reach::Zone },
+        log_volume: chance(20),
+        narrow: chance(20),
+        foreign_host: zones == 0 && chance(10),
+        ..Setup::hosts(hosts)
+    };
+    let names = &SPACES[..[1, 1, 1, 2, 2, 3][rng.usize(..6)]];
+    setup.spaces = names.iter().map(|name| space(rng, name, zones)).collect();
+    setup
+}
+
+fn space(rng: &mut Rng, name: &'static str, zones: usize) -> Space {
+    let copies = if zones == 2 || rng.u8(..4) == 0 { 1 } else { 3 };
+    Space(name, PARTITIONS[rng.usize(..PARTITIONS.len())], copies)
+}
+
+impl Author {
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())]
+    }
+
+    fn component(&mut self) -> Component {
+        self.pick(&[Storaged, Storaged, Storaged, Metad, Metad, Graphd])
+    }
+
+    fn pod(&mut self) -> (Component, u32) {
+        match self.rng.u8(..4) {
+            0 => (Metad, self.rng.u32(..self.setup.metads)),
+            _ => (Storaged, self.host()),
+        }
+    }
+
+    fn host(&mut self) -> u32 {
+        self.rng.u32(..self.replicas.max(self.setup.hosts))
+    }
+
+    fn space_name(&mut self) -> &'static str {
+        self.pick(&SPACES[..self.setup.spaces.len()])
+    }
+
+    fn new_space(&mut self) -> Space {
+        let name = self.pick(&["late", "later"]);
+        space(&mut self.rng, name, self.setup.zones)
+    }
+
+    /// Mostly a small change, and now and then a count that must be refused.
+    fn new_count(&mut self) -> u32 {
+        let change = self.pick(&[-3, -2, -1, -1, -1, 1, 1, 2, 3]);
+        let least = if self.rng.u8(..5) == 0 { 1 } else { 3 };
+        self.replicas = self.replicas.saturating_add_signed(change).clamp(least, MOST_HOSTS);
+        self.replicas
+    }
+
+    /// An edit or a request, and the moments that it will come to.
+    fn operation(&mut self) -> (Step, &'static [Moment]) {
+        use Moment::*;
+        let (component, (of, ordinal)) = (self.component(), self.pod());
+        let restart = match self.rng.u8(..100) {
+            0..52 => {
+                let (before, after) = (self.replicas, self.new_count());
+                let moments: &[_] = match after < before {
+                    true => {
+                        &[JobQueued, DataMoves, DataMoves, Drained, Dropped, PodGone, ClaimGoing]
+                    }
+                    false => &[Joining, JobQueued, DataMoves, DataMoves],
+                };
+                return (Scale(after), moments);
+            }
+            52..70 => return (self.setting(), &[]),
+            70..74 => Upgrade(component),
+            74..78 => Tune(component),
+            78..80 => BadImage(component),
+            80..83 => BadFlag(component),
+            83..86 => Revert(component),
+            86 => RestartAll,
+            87..89 => RestartSet(component),
+            89..91 => RestartOrdinal(of, ordinal),
+            91..95 => Rebuild(self.host()),
+            _ => DrainNode(of, ordinal),
+        };
+        (restart, &[PodStopping, PodStopping, Joining])
+    }
+
+    fn setting(&mut self) -> Step {
+        let on = self.rng.u8(..3) > 0;
+        match self.rng.u8(..12) {
+            0 => AutoBalance(on),
+            1 => AutoFailover(on),
+            2 => Pause(on),
+            3 | 4 => Suspend(on),
+            5 | 6 if self.setup.zones > 0 => AddZone,
+            7 if self.setup.zones > 0 => AnyZone(on),
+            5..=8 if self.setup.narrow => Widen,
+            5 | 9 => Verbosity(self.rng.u8(..3)),
+            6 | 10 => ScaleGraphd(self.rng.u32(1..=3)),
+            _ => {
+                self.gibibytes += 5;
+                Resize(self.gibibytes)
+            }
+        }
+    }
+
+    fn pause(&mut self, moments: &[Moment]) -> Vec<Step> {
+        let short = Wait(self.rng.u32(1..6));
+        match self.rng.u8(..10) {
+            0..3 if !moments.is_empty() => vec![Until(self.pick(moments))],
+            3..5 if !moments.is_empty() => vec![Until(self.pick(moments)), short],
+            0..7 => vec![short],
+            _ => vec![Wait(self.rng.u32(6..100))],
+        }
+    }
+
+    fn fault(&mut self) -> Step {
+        let ((component, ordinal), name) = (self.pod(), self.space_name());
+        let (write, seconds) = (self.rng.u32(1..12), self.rng.u32(2..90));
+        match self.rng.u8(..100) {
+            0..10 => CrashAfter(write),
+            10..16 => LoseReply(write),
+            16..18 => LoseRequest(write),
+            18..21 => RestartOperator(seconds),
+            21..29 => Lag(self.pick(&[Watch::Spec, Watch::Objects, Watch::Both]), seconds),
+            29..31 => Rewind(seconds),
+            31..33 => MidPass(Race::NewSpace(self.new_space())),
+            33..35 => MidPass(Race::Replicas(self.new_count())),
+            35..39 => DeletePod(component, ordinal),
+            39..42 => Kill(component, ordinal),
+            42..46 => CrashLoop(component, ordinal),
+            46..49 => DrainNode(component, ordinal),
+            49..53 => NodeDown(component, ordinal),
+            53..55 => ZoneDown(self.rng.usize(..3)),
+            55..59 => Room(self.rng.u32(..3)),
+            59..61 => FillZone(self.rng.usize(..3)),
+            61..63 => Quota(self.setup.hosts + self.rng.u32(..2)),
+            63..65 => SlowController(seconds),
+            65..69 => CreateSpace(self.new_space()),
+            69..71 => DropSpace(name),
+            71..75 => FailMoves(name, self.pick(&[1, 1, 3, 1000])),
+            75..77 => HoldMoves(name),
+            77..80 => StopJob(name),
+            80..86 => {
+                let remove = Foreign::Remove(self.host());
+                let jobs = [Foreign::Compact, Foreign::WithinZones, Foreign::AcrossZones, remove];
+                Submit(name, self.pick(&jobs))
+            }
+            86..88 => FreezeMetaLeader,
+            88..90 => KillMetads,
+            90..93 if self.setup.foreign_host => StopForeignHost,
+            96.. if !std::mem::replace(&mut self.had_catastrophe, true) => self.pick(&[
+                WipeMetads,
+                DestroyNode(component, ordinal),
+                DestroyNode(component, ordinal),
+            ]),
+            _ => KillMetaLeader,
+        }
+    }
+}

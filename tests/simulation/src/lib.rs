@@ -1,0 +1,25 @@
+//! A deterministic simulation of the operator's real passes.
+//!
+//! ```text
+//! Story --steps--> World: Kubernetes model + NebulaGraph model <--passes-- the planner
+//!                    |
+//!                 checker: every safety rule at every write, progress at the end
+//! ```
+
+mod check;
+mod cluster;
+mod generate;
+mod kubernetes;
+mod manifest;
+mod operator;
+mod run;
+pub mod shared;
+mod story;
+pub mod teeth;
+mod world;
+
+pub use check::{Rule, Violation};
+pub use cluster::Cluster;
+pub use nebula_crds::Component;
+pub use run::{Failure, Stats, search};
+pub use story::{Foreign, Moment, Race, Reach, Setup, Space, Step, Story, Watch};

@@ -1,0 +1,168 @@
+//! What a pass sees: caches that may lag, and the reads that it asks for.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use nebula_crds::Component::{self, Metad, Storaged};
+use nebula_operator::{
+    facts::{Catalogue, Extra, Kind, Lifecycle, Need, Needs, Observed, Raft, ReplicaStates},
+    plan::Action,
+};
+
+use super::{Snapshot, topology};
+use crate::{
+    manifest::{STORAGE_CLASS, address, storaged, timestamp},
+    world::{Resource, World},
+};
+
+impl World {
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let objects = (self.kubernetes.objects.clone(), self.kubernetes.nodes.clone());
+        Snapshot { resource: Some(self.resource.clone()), objects: Some(objects) }
+    }
+
+    pub(super) fn observe(&self, needs: &Needs) -> (Resource, Observed) {
+        let cache = self.operator.lag.as_ref().map(|lag| &lag.cache);
+        let unless = |need| cache.filter(|_| !needs.contains(&need));
+        let resource = unless(Need::Live).and_then(|cache| cache.resource.as_ref());
+        let resource = resource.unwrap_or(&self.resource).clone();
+        let objects = unless(Need::Live).and_then(|cache| Some(&cache.objects.as_ref()?.0));
+        let nodes = unless(Need::LiveNodes).and_then(|cache| Some(&cache.objects.as_ref()?.1));
+        let topology = self.answering_metad().map(|metad| topology::read(&self.nebula, metad));
+        let seen = Observed {
+            now: timestamp(self.now),
+            status: (*resource.status).clone(),
+            lifecycle: Lifecycle {
+                generation: resource.generation,
+                has_finalizer: resource.has_finalizer,
+                ..Lifecycle::default()
+            },
+            objects: objects.unwrap_or(&self.kubernetes.objects).clone(),
+            nodes: Some(nodes.unwrap_or(&self.kubernetes.nodes).clone()),
+            foreign_budgets: Vec::new(),
+            meta: (topology.and_then(Result::ok).ok_or_else(|| "no metad leads".to_owned()))
+                .and_then(|topology| Catalogue::new(topology, &resource.desired)),
+            timers: BTreeMap::new(),
+            read: needs.clone(),
+            extra: self.extra(needs),
+        };
+        (resource, seen)
+    }
+
+    fn extra(&self, needs: &Needs) -> Extra {
+        let (kubernetes, nebula) = (&self.kubernetes, &self.nebula);
+        let serving = |component: Component| {
+            let ordinals = kubernetes.of(component).pods.keys().copied();
+            ordinals.filter(move |ordinal| nebula.is_serving(address(component, *ordinal)))
+        };
+        let mut extra = Extra::default();
+        for need in needs {
+            match *need {
+                Need::Live | Need::LiveNodes => {}
+                Need::Volumes => {
+                    for (volume, machine) in &kubernetes.volumes {
+                        let affinity = kubernetes.volume_affinity(*machine);
+                        extra.volumes.insert(volume.clone(), Some(affinity));
+                    }
+                }
+                Need::StorageClasses => {
+                    extra.storage_classes = Some([(STORAGE_CLASS.to_owned(), true)].into());
+                }
+                Need::CreateFailures => extra.create_failures = kubernetes.create_failures.clone(),
+                Need::Sizes => {
+                    for (space, o) in
+                        nebula.spaces().flat_map(|s| serving(Storaged).map(move |o| (s, o)))
+                    {
+                        extra.sizes.insert((space.id, o), nebula.stored_bytes(storaged(o), space));
+                    }
+                }
+                Need::Raft => {
+                    let mut states = ReplicaStates::new();
+                    for component in [Metad, Storaged] {
+                        for &ordinal in kubernetes.of(component).pods.keys() {
+                            let copies = topology::replica_states(nebula, component, ordinal);
+                            states.insert((component, ordinal), copies);
+                        }
+                    }
+                    extra.raft = Raft::judge(&states, &states);
+                }
+                Need::Led(ordinal) => {
+                    let led = topology::led_partitions(nebula, storaged(ordinal));
+                    extra.led.extend(led.map(|led| (ordinal, led)));
+                }
+                Need::Flags => {
+                    for pod in serving(Storaged).map(|ordinal| (Storaged, ordinal)) {
+                        let value = kubernetes.sandboxes[&pod].verbosity.to_string();
+                        extra.flags.insert(pod, [("v".to_owned(), value)].into());
+                    }
+                }
+            }
+        }
+        extra
+    }
+}
+
+pub(super) fn fold_resource(world: &World, cache: &mut Snapshot) {
+    if let Some(resource) = &mut cache.resource {
+        resource.clone_from(&world.resource);
+    }
+}
+
+/// Puts the object that a write returned into a lagging cache. An eviction returns none.
+pub(super) fn fold(world: &World, action: &Action, cache: &mut Snapshot) {
+    if matches!(action, Action::AddFinalizer) {
+        return fold_resource(world, cache);
+    }
+    let Some((cached, _)) = &mut cache.objects else { return };
+    let (cached, live) = (Arc::make_mut(cached), &world.kubernetes.objects);
+    let mut fold_claim = |component: Component, ordinal: u32, template: &String| {
+        let claims = cached.components[component].claims.entry(ordinal).or_default();
+        if let Some(live) = live.components[component].claims.get(&ordinal) {
+            copy(claims, live, template);
+        }
+    };
+    match action {
+        Action::CreateClaim { component, ordinal, template } => {
+            fold_claim(*component, *ordinal, &template.name);
+        }
+        Action::MarkClaim { claim, .. }
+        | Action::GrowClaim { claim, .. }
+        | Action::DeleteClaim { claim } => {
+            fold_claim(claim.component, claim.ordinal, &claim.template);
+        }
+        Action::WriteObject { key, .. } | Action::DeleteObject { key, .. } => {
+            copy(&mut cached.others, &live.others, key);
+        }
+        Action::WriteBudget { component, .. } => {
+            let key = (Kind::PodDisruptionBudget, format!("g-{component}"));
+            copy(&mut cached.others, &live.others, &key);
+        }
+        Action::WriteFlagFiles { component: c, .. } => {
+            cached.components[*c].flag_files.clone_from(&live.components[*c].flag_files);
+        }
+        Action::WriteZoneMap { component: c, .. } => {
+            cached.components[*c].zone_map.clone_from(&live.components[*c].zone_map);
+        }
+        Action::CreateWorkload { component: c, .. }
+        | Action::ScaleWorkload { component: c, .. }
+        | Action::WriteTemplate { component: c, .. }
+        | Action::ClearRestartOrdinal { component: c, .. }
+        | Action::DeleteWorkload { component: c, .. } => {
+            cached.components[*c].workload.clone_from(&live.components[*c].workload);
+        }
+        Action::LiftGate { pod, .. }
+        | Action::RequestRestart { pod }
+        | Action::MarkCaughtUp { pod, .. }
+        | Action::DeletePod { pod, .. } => {
+            let pods = &mut cached.components[pod.component].pods;
+            copy(pods, &live.components[pod.component].pods, &pod.ordinal);
+        }
+        _ => {}
+    }
+}
+
+fn copy<K: Ord + Clone, V: Clone>(cached: &mut BTreeMap<K, V>, live: &BTreeMap<K, V>, key: &K) {
+    match live.get(key) {
+        Some(value) => cached.insert(key.clone(), value.clone()),
+        None => cached.remove(key),
+    };
+}
