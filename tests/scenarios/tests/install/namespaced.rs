@@ -47,7 +47,8 @@ async fn roles_alone_run_clusters_under_another_domain() -> Result<()> {
     plain.wait_ready().await?;
     zoned.wait_ready().await?;
 
-    let hosts: Vec<_> = plain.model(|model| model.hosts().map(|h| h.addr.host.to_string()).collect());
+    let hosts: Vec<_> =
+        plain.model(|model| model.hosts().map(|h| h.addr.host.to_string()).collect());
     ensure!(hosts == [format!("nebula-storaged-0.nebula-storaged-headless.plain.svc.{DOMAIN}")]);
     let forbidden = site.forbidden_requests()?;
     ensure!(matches!(&forbidden[..], [probe] if probe.resource == "nodes"), "{forbidden:#?}");
