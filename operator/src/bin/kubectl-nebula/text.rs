@@ -9,6 +9,8 @@ use anyhow::Result;
 use nebula_crds::Finding;
 use serde::Serialize;
 
+use crate::kubernetes::split_pod_name;
+
 pub(crate) const WIDTH: usize = 100;
 
 #[derive(Clone, Copy)]
@@ -70,7 +72,11 @@ impl Page {
                 "Progressing" => ('>', Colour::Yellow),
                 _ => ('-', Colour::Dim),
             };
-            self.paragraph(&format!("{mark} {}: ", finding.reason), Some(colour), &finding.message);
+            self.paragraph(
+                &format!("{mark} {}: ", finding.reason),
+                Some(colour),
+                &fold_pods(&finding.message),
+            );
         }
     }
 
@@ -164,5 +170,40 @@ pub(crate) fn pod_ranges(workload: &str, ordinals: impl IntoIterator<Item = u32>
     match ranges(ordinals).join(",") {
         several if several.contains([',', '-']) => format!("{workload}-[{several}]"),
         one => format!("{workload}-{one}"),
+    }
+}
+
+/// Writes each list of one workload's pods in a message as ranges.
+fn fold_pods(message: &str) -> String {
+    fn pod(word: &str) -> Option<(&str, u32, &str)> {
+        let name = word.trim_end_matches([',', ';', ':', '.']);
+        let (_, _, ordinal) = split_pod_name(name)?;
+        Some((name.rsplit_once('-')?.0, ordinal, &word[name.len()..]))
+    }
+    let words: Vec<_> = message.split(' ').collect();
+    let lists = words.chunk_by(|word, next| {
+        pod(word).zip(pod(next)).is_some_and(|(one, other)| one.2 == "," && one.0 == other.0)
+    });
+    let fold = |list: &[&str]| match list.last().and_then(|word| pod(word)) {
+        Some((workload, _, punctuation)) => {
+            pod_ranges(workload, list.iter().filter_map(|word| Some(pod(word)?.1))) + punctuation
+        }
+        None => list.concat(),
+    };
+    lists.map(fold).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_of_pods_become_ranges() {
+        let message =
+            "for a-graphd-1, a-graphd-2, a-graphd-4; a-metad-0, b-metad-1 and zone-1, zone-2";
+        assert_eq!(
+            fold_pods(message),
+            "for a-graphd-[1-2,4]; a-metad-0, b-metad-1 and zone-1, zone-2"
+        );
     }
 }

@@ -119,8 +119,9 @@ pub(crate) async fn until_ready(
                 );
             }
             // Status drops the figures also when a move is held up, which is not its end.
-            let is_held_up =
-                status.is("Degraded") || findings.iter().any(|f| f.reason == "MetaUnreachable");
+            let is_held_up = findings.iter().any(|Finding { reason, .. }| {
+                is_refusal(reason) || ["MetaUnreachable", "CatalogueMismatch"].contains(&&**reason)
+            });
             teller.tell(
                 &findings,
                 status.storaged.movement.or(teller.movement.filter(|_| is_held_up)),

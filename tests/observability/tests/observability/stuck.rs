@@ -1,5 +1,7 @@
 //! The story that the plugin and the alerts exist for: 30 wanted, 26 fit, then 24.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use nebula_local_cluster::wait_for;
 use nebula_scenarios::{Manifest, MetaWrite, ZONES, patience};
@@ -28,13 +30,16 @@ async fn stuck_at_26_of_30_is_foreseen_explained_alerted_and_resolved() -> Resul
     let plan = user.json("plan nebula --storaged 30", 4).await?;
     ensure!(user.writes(&stage)?.is_empty(), "status or plan wrote something");
     let bookmark = Bookmark::now(&stage, &cluster)?;
+    // Among pods that appear together, the scheduler picks which stay Pending.
+    cluster.scale(26).await?;
+    cluster.wait_pods(26, 26).await?;
     user.run("scale nebula --storaged 30 --yes --wait --timeout 1s", 4, &["is not Ready yet"])
         .await?;
     cluster.wait_pods(26, 30).await?;
     cluster
         .wait_reason("NoRoom", &["storaged-26", "storaged-27", "storaged-28", "storaged-29"])
         .await?;
-    user.run("status nebula", 4, &["Progressing", "NoRoom", "BalanceWaits"]).await?;
+    user.run("status nebula", 4, &["Progressing", "NoRoom"]).await?;
 
     let told = telemetry::logged(&stage, "NoRoom")?;
     stage.wait_passes(2).await?;
@@ -42,7 +47,7 @@ async fn stuck_at_26_of_30_is_foreseen_explained_alerted_and_resolved() -> Resul
     prometheus.wait_for(&STUCK_ALERT.replace('}', r#", alertstate="pending"}"#), true).await?;
     telemetry::metrics_are_clean_and_complete(&stage, &prometheus).await?;
 
-    // In place of the five minutes that the plan spoke of.
+    // Pending pods need a person only once this has passed.
     cluster.edit(json!({ "storaged": { "pendingGracePeriod": "1s" } })).await?;
     wait_for("the data to be spread over 26 hosts", patience(), || async {
         let status = cluster.status().await?;
@@ -88,6 +93,7 @@ async fn stuck_at_26_of_30_is_foreseen_explained_alerted_and_resolved() -> Resul
     let to_move: u64 = steps.iter().filter_map(|step| step["copies"].as_u64()).sum();
     ensure!(to_move == held as u64, "the leaving hosts hold {held}, and the plan moves {to_move}");
 
+    cluster.model(|model| model.timing.move_duration = Duration::from_secs(2));
     let (bookmark, before) = (Bookmark::now(&stage, &cluster)?, cluster.meta_writes().len());
     let end = [&format!("{held} of {held} partition copies moved"), "default/nebula is Ready"];
     user.run("scale --storaged 24 --yes --wait", 0, &end).await?;

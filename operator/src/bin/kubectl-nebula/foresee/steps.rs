@@ -153,6 +153,9 @@ fn summary(desired: &Desired, group: &Group) -> String {
         Action::WriteObject { .. } => format!("write {targets}"),
         Action::AdoptObject { .. } => format!("adopt {targets}"),
         Action::DeleteObject { .. } => format!("delete {targets}"),
+        Action::CreateWorkload { replicas, .. } => {
+            format!("create StatefulSet {targets} with {}", counted(*replicas as usize, "pod"))
+        }
         Action::WriteTemplate { .. } => format!("write the pod template of {targets}"),
         Action::AdoptPod { pod, .. } => format!("adopt {}", pods(pod.component)),
         Action::RelabelPod { pod, .. } => format!("relabel {}", pods(pod.component)),

@@ -162,8 +162,18 @@ fn hosts(page: &mut Page, report: &Report, every_host: bool) {
         &["STORAGED", "ZONE", "NODE", "POD", "META", "PARTITIONS", "LEADERS"],
         rows.collect(),
     );
-    if groups.len() < report.hosts.len() {
-        page.line(page.paint(Colour::Dim, "Hosts that are alike share a row; -o wide lists each."));
+    let lags = report.hosts.iter().any(|host| host.leaders > host.partitions);
+    let notes = [
+        (
+            groups.len() < report.hosts.len(),
+            "Hosts that are alike share a row; -o wide lists each.",
+        ),
+        (lags, "Leader counts can be a minute old."),
+    ];
+    let notes: Vec<_> =
+        notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)).collect();
+    if !notes.is_empty() {
+        page.line(page.paint(Colour::Dim, &notes.join(" ")));
     }
 }
 
