@@ -70,7 +70,12 @@ impl World {
                 &["RebuildRefused"],
                 Remedy::WithdrawRebuild(ordinal),
             );
-            if self.has_lost_its_volume(pod) && self.nebula.is_registered(storaged(ordinal)) {
+            let is_lost = self.has_lost_its_volume(pod);
+            if !self.nebula.is_registered(storaged(ordinal)) {
+                // Only a claim that no daemon has run on may be released unasked.
+                let was_used = kubernetes.data_claim(pod).is_some_and(|c| c.membership.is_some());
+                add(is_lost && was_used, &["VolumeNodeUnavailable"], Remedy::None);
+            } else if is_lost {
                 let fail_over = Remedy::Take(Step::AutoFailover(true));
                 add(
                     !spec.auto_failover && ordinal < spec.wanted(Storaged),

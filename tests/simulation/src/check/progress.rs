@@ -11,6 +11,7 @@ use crate::{Moment, Step, operator::summary, world::World};
 
 /// Longer than the grace periods, and than the minute for which leader counts are held back.
 const SILENCE: Duration = Duration::from_secs(90);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 /// Room for the longest backoff and for every operation that a story can pile up.
 const PATIENCE: Duration = Duration::from_secs(40 * 60);
 const MOST_REMEDIES: usize = 12;
@@ -36,7 +37,9 @@ impl World {
         let began = self.now;
         let has_settled = |world: &Self| {
             let silent_since = world.operator.last_write.0.max(began);
-            world.now >= silent_since + SILENCE && world.has_converged().is_ok()
+            let may_retry = world.resource.status.ledger.spaces.iter().any(|s| s.attempt.is_some());
+            let silence = if may_retry { SILENCE + LONGEST_BACKOFF } else { SILENCE };
+            world.now >= silent_since + silence && world.has_converged().is_ok()
         };
         if !self.run_until(PATIENCE, has_settled) {
             let (at, what) = self.operator.last_write.clone();

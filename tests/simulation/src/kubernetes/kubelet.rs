@@ -82,10 +82,10 @@ impl Kubernetes {
         }
     }
 
-    /// Whether a daemon has exited and is not ready again.
-    pub(crate) fn has_crash_loop(&self) -> bool {
+    /// Whether a daemon has exited and does not serve again.
+    pub(crate) fn has_crash_loop(&self, nebula: &Model) -> bool {
         let mut crashed = self.sandboxes.iter().filter(|(_, sandbox)| sandbox.crashes > 0);
-        crashed.any(|(key, _)| self.pod(*key).is_some_and(|pod| !pod.ready))
+        crashed.any(|((component, ordinal), _)| !nebula.is_serving(address(*component, *ordinal)))
     }
 
     fn crash(&mut self, key: PodKey) {

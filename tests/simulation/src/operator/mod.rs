@@ -136,7 +136,7 @@ impl Pass<'_> {
             _ => format!("{what} => {result:?} {mishap:?}"),
         });
         let is_unrest = match action {
-            None => self.world.kubernetes.has_crash_loop(),
+            None => self.world.kubernetes.has_crash_loop(&self.world.nebula),
             Some(Action::Probe { .. }) => self.world.nebula.spinning_metad().is_some(),
             Some(_) => false,
         };
