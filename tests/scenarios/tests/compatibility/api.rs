@@ -40,8 +40,10 @@ async fn every_field_takes_effect_and_removed_add_ons_go() -> Result<()> {
     helper_containers(&cluster, &spec).await?;
     exporter_and_console(&cluster, &spec).await?;
     network_policies(&cluster, &spec).await?;
+    stage.ensure_clean_log()?;
     removed_add_ons_go(&cluster).await?;
-    stage.ensure_clean_log()
+    // The core dump volumes are in the StatefulSets' claim templates, which cannot change.
+    cluster.wait_reason("VolumeNeedsSuspend", &["spec.suspend"]).await.map(drop)
 }
 
 async fn pod_settings(cluster: &Cluster, spec: &Value) -> Result<()> {

@@ -134,7 +134,7 @@ async fn tls_is_turned_on_and_off_while_suspended_and_each_mistake_is_named() ->
     // Daemons with and without TLS cannot talk, so no roll can turn it off.
     let (pods, off) = (pod_uids(&cluster).await?, json!({ "config": { "enable_meta_ssl": null } }));
     cluster.edit(json!({ "metad": off, "storaged": off, "graphd": off })).await?;
-    cluster.wait_reason("Restarting", &["metad must be read first"]).await?;
+    cluster.wait_reason("Restarting", &["metad must be read"]).await?;
     ensure_replaced(&cluster, &pods, &[]).await?;
     cluster.edit(json!({ "suspend": true })).await?;
     cluster.wait_reason("Suspended", &[]).await?;
