@@ -1,4 +1,4 @@
-//! Generates the API reference from the CRD. `UPDATE_GENERATED=1` writes it; otherwise it is checked.
+//! Generates the API reference from the CRD. `NEBULA_REGENERATE=1` writes it; otherwise it is checked.
 
 use serde_json::Value;
 
@@ -7,7 +7,7 @@ const INTRODUCTION: &str = "\
 # API reference
 
 `NebulaCluster`, `apps.nebula-graph.io/v1alpha1`, short name `nc`. This page is generated from the
-CRD by `UPDATE_GENERATED=1 cargo test -p nebula-crds`. A field of type `object` with no table of its
+CRD by `NEBULA_REGENERATE=1 cargo test -p nebula-crds`. A field of type `object` with no table of its
 own is the Kubernetes type of that name, and is passed to the pod as it is.
 ";
 
@@ -69,11 +69,11 @@ fn the_reference_is_up_to_date() {
     }
     let sections = page.0.iter().map(|(title, _, table)| format!("\n## {title}\n\n{table}"));
     let text = INTRODUCTION.to_owned() + &sections.collect::<String>();
-    if std::env::var_os("UPDATE_GENERATED").is_some() {
+    if std::env::var_os("NEBULA_REGENERATE").is_some() {
         std::fs::write(PAGE, &text).unwrap();
     }
     assert!(
         std::fs::read_to_string(PAGE).unwrap() == text,
-        "docs/api.md is stale; run with UPDATE_GENERATED=1"
+        "docs/api.md is stale; run with NEBULA_REGENERATE=1"
     );
 }

@@ -217,14 +217,11 @@ impl Raft {
                         && state.term == best.term
                         && state.committed >= best.committed.saturating_sub(1)
                 };
-                match best.get(partition).filter(is_level) {
-                    Some(best) if best.leader => {
-                        drop(raft.caught_up.insert((component, ordinal, *partition)))
-                    }
-                    Some(best) if best.committed > 0 => {
-                        drop(raft.level.insert((ordinal, *partition)))
-                    }
-                    _ => {}
+                let best = best.get(partition).filter(is_level);
+                if best.is_some_and(|best| best.leader) {
+                    raft.caught_up.insert((component, ordinal, *partition));
+                } else if best.is_some_and(|best| best.committed > 0) {
+                    raft.level.insert((ordinal, *partition));
                 }
                 if state.leader {
                     raft.leaders.insert(*partition, ordinal);

@@ -1,26 +1,26 @@
 //! Takes one action. It makes no choices, and each write names the object that was planned on.
 
-use k8s_openapi::api::{apps::v1::StatefulSet, core::v1 as core};
 use nebula_crds::Component::{self, Storaged};
 use nebula_meta_client::proto::JobRef;
 use serde_json::{Value, json};
 
 use super::{
     Halt, Session,
-    api::{Answer, ApiError, collection},
-    cache::Source,
-    fold::{Metadata, Slot},
+    api::{ApiError, collection},
+    edits::{
+        change_template, copy_entries, exactly, lift_gate, relabel, remove_entry, replace_content,
+    },
 };
 use crate::{
     desired::Desired,
-    facts::{Identity, Kind, ObjectKey, Observed},
-    names::{ZONE_GATE, annotation, label},
+    facts::{Kind, ObjectKey, Observed},
+    names::{annotation, label},
     pass::Failure,
-    plan::{Action, ClaimRef, LabelChange, PodRef, TemplateChange, probe_host},
-    render::{self, Live},
+    plan::{Action, ClaimRef, PodRef, probe_host},
+    render,
 };
 
-type Done = Result<(), Failure>;
+pub(super) type Done = Result<(), Failure>;
 
 impl Session {
     pub(super) async fn take(&self, desired: &Desired, seen: &Observed, action: &Action) -> Done {
@@ -231,207 +231,5 @@ impl Session {
             Action::HandOverLeaders { ordinal, to } => self.hand_over(desired, *ordinal, to).await,
             Action::SetFlags { pod, values } => self.set_flags(desired, seen, pod, values).await,
         }
-    }
-
-    fn path(&self, (kind, name): &ObjectKey) -> String {
-        format!("{}/{name}", collection(*kind, &self.key.0))
-    }
-
-    /// Creates `object`, or brings the one with that UID in line with it.
-    async fn write(
-        &self,
-        key: &ObjectKey,
-        uid: Option<&str>,
-        object: Value,
-        edit: impl FnOnce(&mut Value, &Value),
-    ) -> Done {
-        let Some(uid) = uid else { return self.create(key, &object).await };
-        let edit = |live: &mut Value| {
-            edit(live, &object);
-            let (live, wanted) = (&mut live["metadata"], &object["metadata"]);
-            let written = live["annotations"][annotation::ANNOTATION_KEYS]
-                .as_str()
-                .unwrap_or_default()
-                .to_owned();
-            for key in written.split(',').chain([annotation::ANNOTATION_KEYS, annotation::DORMANT])
-            {
-                remove_entry(&mut live["annotations"], key);
-            }
-            copy_entries(&mut live["annotations"], &wanted["annotations"]);
-            live["ownerReferences"] = wanted["ownerReferences"].clone();
-        };
-        self.update(key, uid, None, edit).await
-    }
-
-    /// OnlyOurs: an object of that name without our labels is left alone.
-    async fn create(&self, key: &ObjectKey, object: &Value) -> Done {
-        match self.shared.api.post(&collection(key.0, &self.key.0), object).await {
-            Err(error) if error.code == 409 => {
-                let existing: Metadata = self.shared.api.get(&self.path(key)).await?.parse()?;
-                let labelled = |(key, value): (&String, &Value)| {
-                    existing
-                        .metadata
-                        .labels
-                        .as_ref()
-                        .and_then(|l| l.get(key))
-                        .is_some_and(|l| value == l)
-                };
-                let is_ours =
-                    object["metadata"]["labels"].as_object().into_iter().flatten().all(labelled);
-                match is_ours && Slot::of(key.0, &existing.metadata).is_some() {
-                    true => Err(Failure::Outdated),
-                    false => Err(Failure::Refused("one of that name exists and is not this cluster's; remove it, or rename the cluster".into())),
-                }
-            }
-            answer => self.absorb(key.0, answer?),
-        }
-    }
-
-    async fn update(
-        &self,
-        key: &ObjectKey,
-        uid: &str,
-        generation: Option<i64>,
-        edit: impl FnOnce(&mut Value),
-    ) -> Done {
-        let mut live: Value = self.shared.api.get(&self.path(key)).await?.parse()?;
-        if live["metadata"]["uid"] != uid
-            || generation.is_some_and(|planned| live["metadata"]["generation"] != planned)
-        {
-            return Err(Failure::Outdated);
-        }
-        edit(&mut live);
-        self.absorb(key.0, self.shared.api.put(&self.path(key), &live).await?)
-    }
-
-    async fn merge(&self, key: &ObjectKey, uid: &str, mut patch: Value) -> Done {
-        patch["metadata"]["uid"] = json!(uid);
-        self.absorb(key.0, self.shared.api.patch(&self.path(key), &patch).await?)
-    }
-
-    async fn delete(&self, key: &ObjectKey, options: Value) -> Done {
-        match self.shared.api.delete(&self.path(key), &options).await {
-            Err(error) if error.code == 404 => Ok(()),
-            answer => {
-                // The answer is a Status, not the object, if nothing is left to wait for.
-                let _ = self.absorb(key.0, answer?);
-                Ok(())
-            }
-        }
-    }
-
-    async fn evict(&self, key: &ObjectKey, uid: &str) -> Done {
-        let eviction = json!({
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": { "name": key.1 },
-            "deleteOptions": { "preconditions": { "uid": uid } },
-        });
-        Ok(self
-            .shared
-            .api
-            .post(&format!("{}/eviction", self.path(key)), &eviction)
-            .await
-            .map(drop)?)
-    }
-
-    /// The next pass sees this write even if the watch has yet to.
-    fn absorb(&self, kind: Kind, answer: Answer) -> Done {
-        let cache = &self.shared.cache;
-        match kind {
-            Kind::StatefulSet => cache.put(kind, &answer.parse::<StatefulSet>()?, Source::Answer),
-            Kind::Pod => cache.put(kind, &answer.parse::<core::Pod>()?, Source::Answer),
-            Kind::PersistentVolumeClaim => {
-                cache.put(kind, &answer.parse::<core::PersistentVolumeClaim>()?, Source::Answer)
-            }
-            Kind::ConfigMap => cache.put(kind, &answer.parse::<core::ConfigMap>()?, Source::Answer),
-            _ => cache.put(kind, &answer.parse::<Metadata>()?, Source::Answer),
-        }
-        Ok(())
-    }
-}
-
-fn exactly(identity: &Identity) -> Value {
-    json!({ "uid": identity.uid, "resourceVersion": identity.resource_version })
-}
-
-fn relabel(change: &LabelChange) -> Value {
-    let applied = (!change.applied.is_empty()).then(|| json!(change.applied).to_string());
-    json!({ "metadata": { "labels": change.patch, "annotations": { annotation::LABELS: applied } } })
-}
-
-fn copy_entries(to: &mut Value, from: &Value) {
-    for (key, value) in from.as_object().into_iter().flatten() {
-        to[key] = value.clone();
-    }
-}
-
-fn remove_entry(from: &mut Value, key: &str) {
-    from.as_object_mut().and_then(|entries| entries.remove(key));
-}
-
-/// The API server keeps a Service's addresses and node ports when they are left out.
-fn replace_content(live: &mut Value, object: &Value) {
-    // An adopted Deployment's selector may hold more labels, and cannot change.
-    let selector = (object["kind"] == "Deployment").then(|| live["spec"]["selector"].clone());
-    for (field, content) in
-        object.as_object().into_iter().flatten().filter(|(field, _)| *field != "metadata")
-    {
-        live[field] = content.clone();
-    }
-    if let Some(selector) = selector {
-        copy_entries(&mut live["spec"]["template"]["metadata"]["labels"], &selector["matchLabels"]);
-        live["spec"]["selector"] = selector;
-    }
-}
-
-fn change_template(
-    desired: &Desired,
-    seen: &Observed,
-    component: Component,
-    change: TemplateChange,
-    live: &mut Value,
-) {
-    match change {
-        TemplateChange::Desired { save } => {
-            if save {
-                live["metadata"]["annotations"][annotation::GOOD_TEMPLATE] =
-                    json!(live["spec"]["template"].to_string());
-            }
-            let workload = seen.objects.components[component].workload.as_ref();
-            live["spec"]["template"] =
-                render::template(desired, component, &Live::of(desired, component, workload));
-            if workload.is_some_and(|live| live.ran_as_root) {
-                live["metadata"]["annotations"][annotation::RAN_AS_ROOT] = json!("true");
-            }
-            live["spec"]["updateStrategy"] = json!({ "type": "OnDelete" });
-            live["metadata"]["ownerReferences"] = render::owners(desired);
-            // With it, the official operator would take our template for its own if it came back.
-            remove_entry(&mut live["metadata"]["annotations"], annotation::OFFICIAL_APPLIED);
-        }
-        TemplateChange::BackToLastGood => {
-            let saved = live["metadata"]["annotations"][annotation::GOOD_TEMPLATE].as_str();
-            if let Some(template) = saved.and_then(|saved| serde_json::from_str(saved).ok()) {
-                live["spec"]["template"] = template;
-            }
-        }
-        TemplateChange::ForgetLastGood => {
-            remove_entry(&mut live["metadata"]["annotations"], annotation::GOOD_TEMPLATE)
-        }
-    }
-}
-
-/// One write narrows the pod and lets it go, so the scheduler never sees it unbound to its zones.
-fn lift_gate(pod: &mut Value, zones: &[String]) {
-    let Some(gates) = pod["spec"]["schedulingGates"].as_array_mut() else { return };
-    let before = gates.len();
-    gates.retain(|gate| gate["name"] != ZONE_GATE);
-    if gates.len() == before || zones.is_empty() {
-        return;
-    }
-    let required = &mut pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    *required = render::zone_affinity(serde_json::from_value(required.take()).ok().as_ref(), zones);
-    if let [zone] = zones {
-        pod["metadata"]["annotations"][annotation::ZONE] = json!(zone);
     }
 }

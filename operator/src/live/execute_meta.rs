@@ -12,7 +12,7 @@ use nebula_meta_client::{
     },
 };
 
-use super::{Session, readings::http_endpoint};
+use super::{Session, execute::Done, readings::http_endpoint};
 use crate::{
     desired::Desired,
     facts::Observed,
@@ -36,8 +36,6 @@ impl From<meta::Failure> for Failure {
         }
     }
 }
-
-type Done = Result<(), Failure>;
 
 impl Session {
     pub(super) async fn register(&self, host: Host, zone: Option<String>) -> Done {
@@ -118,8 +116,11 @@ impl Session {
             pod.ordinal,
             seen.objects.components[pod.component].pods.get(&pod.ordinal),
         );
-        let rejected =
-            self.meta.set_flags(SetFlagsRequest { daemon, values: values.clone() }).await?.rejected;
+        let rejected = self
+            .meta
+            .set_flags(SetFlagsRequest { daemon: Some(daemon), values: values.clone() })
+            .await?
+            .rejected;
         if rejected.is_empty() {
             return Ok(());
         }

@@ -4,11 +4,13 @@ pub mod api;
 pub mod cache;
 mod certificates;
 mod connect;
+mod edits;
 mod execute;
 mod execute_meta;
 pub mod fold;
 mod readings;
 mod session;
+mod writes;
 
 pub use connect::connect;
 pub use session::{Halt, Session, Shared};

@@ -59,9 +59,9 @@ pub(super) fn http_endpoint(
     component: Component,
     ordinal: u32,
     pod: Option<&Pod>,
-) -> Option<HttpEndpoint> {
+) -> HttpEndpoint {
     let port = pod.and_then(|pod| pod.http_port).unwrap_or(desired.spec.http_port(component));
-    Some(HttpEndpoint { name: desired.names.host(component, ordinal), port: port.into() })
+    HttpEndpoint { name: desired.names.host(component, ordinal), port: port.into() }
 }
 
 /// The results of the reads that succeed.
@@ -194,7 +194,7 @@ impl Session {
                 continue;
             };
             for (ordinal, pod) in facts.pods.iter().filter(|(_, pod)| pod.is_up()) {
-                let daemon = http_endpoint(desired, component, *ordinal, Some(pod));
+                let daemon = Some(http_endpoint(desired, component, *ordinal, Some(pod)));
                 due.insert(
                     (component, *ordinal),
                     ((pod.identity.uid.clone(), pod.running_since(), names.clone()), daemon),
@@ -235,7 +235,7 @@ impl Session {
                 catalogue.spaces.iter().filter(|space| pod.is_some() && space.copies_on(host) > 0)
             {
                 let request = SpaceSizeRequest {
-                    daemon: http_endpoint(desired, Storaged, ordinal, pod),
+                    daemon: Some(http_endpoint(desired, Storaged, ordinal, pod)),
                     space: space.name.clone(),
                 };
                 let key = (space.id, ordinal);

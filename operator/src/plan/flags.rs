@@ -34,7 +34,12 @@ pub(super) fn set(p: &mut Planner<'_>, component: Component) {
     let (mut setting, mut drifting, mut lasting) = (Vec::new(), Vec::new(), false);
     let (mut unset_flags, mut drifting_flags) = (BTreeSet::new(), BTreeSet::new());
     for (ordinal, pod) in p.staying_pods(component).filter(|(_, pod)| pod.is_up()) {
-        let Some(actual) = extra.flags.get(&(component, ordinal)) else { continue };
+        let Some(actual) = extra.flags.get(&(component, ordinal)) else {
+            // What cannot be read back does not count as set.
+            unset_flags.extend(wanted.keys().map(|flag| (*flag).clone()));
+            setting.push(ordinal);
+            continue;
+        };
         let mut values = BTreeMap::new();
         for (flag, value) in &wanted {
             let about = |what| (what, &pod.identity.uid, pod.running_since(), flag, value);

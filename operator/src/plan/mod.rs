@@ -87,10 +87,21 @@ pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
     if !seen.extra.unsupported.is_empty() {
         p.say(Reason::Unsupported(seen.extra.unsupported.iter().cloned().collect()));
     }
-    if p.plan.actions().any(Action::needs_live_facts) {
+    if p.plan.actions().any(Action::needs_live_facts) || turns_ready(&p) {
         p.plan.needs.insert(Need::Live);
     }
     p.plan
+}
+
+/// Scripts go on when they see Ready, so a cache that lags must not be what says it.
+fn turns_ready(p: &Planner<'_>) -> bool {
+    let status = &p.seen.status;
+    let was_ready = status.is("Ready") && status.observed_generation == p.seen.lifecycle.generation;
+    let allows_ready = |reason: &Reason| {
+        reason.severity() == Severity::Notice
+            && !matches!(reason, Reason::Suspended | Reason::NotAdopted(_))
+    };
+    !was_ready && p.plan.reasons.iter().all(allows_ready)
 }
 
 fn operate(p: &mut Planner<'_>) {

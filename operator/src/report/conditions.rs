@@ -52,7 +52,8 @@ pub(super) fn all(
     });
     let available = available(seen);
     let mut progressing = summary(findings, Severity::Progressing);
-    let unready = summary(findings, Severity::Degraded).or(progressing.clone());
+    let suspended = plan.reasons.contains(&Reason::Suspended).then(idle);
+    let unready = summary(findings, Severity::Degraded).or(progressing.clone()).or(suspended);
     let ready = match (hold, unready) {
         // A cluster that is only watched is as ready as it is available.
         (Some(hold @ Reason::NotAdopted(_)), _) => {

@@ -6,3 +6,4 @@ mod killed;
 mod lease;
 mod proxy;
 mod replica;
+mod shared;

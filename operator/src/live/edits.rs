@@ -1,0 +1,97 @@
+//! The changes that actions make to an object's JSON.
+
+use nebula_crds::Component;
+use serde_json::{Value, json};
+
+use crate::{
+    desired::Desired,
+    facts::{Identity, Observed},
+    names::{ZONE_GATE, annotation},
+    plan::{LabelChange, TemplateChange},
+    render::{self, Live},
+};
+
+pub(super) fn exactly(identity: &Identity) -> Value {
+    json!({ "uid": identity.uid, "resourceVersion": identity.resource_version })
+}
+
+pub(super) fn relabel(change: &LabelChange) -> Value {
+    let applied = (!change.applied.is_empty()).then(|| json!(change.applied).to_string());
+    json!({ "metadata": { "labels": change.patch, "annotations": { annotation::LABELS: applied } } })
+}
+
+pub(super) fn copy_entries(to: &mut Value, from: &Value) {
+    for (key, value) in from.as_object().into_iter().flatten() {
+        to[key] = value.clone();
+    }
+}
+
+pub(super) fn remove_entry(from: &mut Value, key: &str) {
+    from.as_object_mut().and_then(|entries| entries.remove(key));
+}
+
+/// The API server keeps a Service's addresses and node ports when they are left out.
+pub(super) fn replace_content(live: &mut Value, object: &Value) {
+    // An adopted Deployment's selector may hold more labels, and cannot change.
+    let selector = (object["kind"] == "Deployment").then(|| live["spec"]["selector"].clone());
+    for (field, content) in
+        object.as_object().into_iter().flatten().filter(|(field, _)| *field != "metadata")
+    {
+        live[field] = content.clone();
+    }
+    if let Some(selector) = selector {
+        copy_entries(&mut live["spec"]["template"]["metadata"]["labels"], &selector["matchLabels"]);
+        live["spec"]["selector"] = selector;
+    }
+}
+
+pub(super) fn change_template(
+    desired: &Desired,
+    seen: &Observed,
+    component: Component,
+    change: TemplateChange,
+    live: &mut Value,
+) {
+    match change {
+        TemplateChange::Desired { save } => {
+            if save {
+                live["metadata"]["annotations"][annotation::GOOD_TEMPLATE] =
+                    json!(live["spec"]["template"].to_string());
+            }
+            let workload = seen.objects.components[component].workload.as_ref();
+            live["spec"]["template"] =
+                render::template(desired, component, &Live::of(desired, component, workload));
+            if workload.is_some_and(|live| live.ran_as_root) {
+                live["metadata"]["annotations"][annotation::RAN_AS_ROOT] = json!("true");
+            }
+            live["spec"]["updateStrategy"] = json!({ "type": "OnDelete" });
+            live["metadata"]["ownerReferences"] = render::owners(desired);
+            // With it, the official operator would take our template for its own if it came back.
+            remove_entry(&mut live["metadata"]["annotations"], annotation::OFFICIAL_APPLIED);
+        }
+        TemplateChange::BackToLastGood => {
+            let saved = live["metadata"]["annotations"][annotation::GOOD_TEMPLATE].as_str();
+            if let Some(template) = saved.and_then(|saved| serde_json::from_str(saved).ok()) {
+                live["spec"]["template"] = template;
+            }
+        }
+        TemplateChange::ForgetLastGood => {
+            remove_entry(&mut live["metadata"]["annotations"], annotation::GOOD_TEMPLATE)
+        }
+    }
+}
+
+/// One write narrows the pod and lets it go, so the scheduler never sees it unbound to its zones.
+pub(super) fn lift_gate(pod: &mut Value, zones: &[String]) {
+    let Some(gates) = pod["spec"]["schedulingGates"].as_array_mut() else { return };
+    let before = gates.len();
+    gates.retain(|gate| gate["name"] != ZONE_GATE);
+    if gates.len() == before || zones.is_empty() {
+        return;
+    }
+    let required = &mut pod["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    *required = render::zone_affinity(serde_json::from_value(required.take()).ok().as_ref(), zones);
+    if let [zone] = zones {
+        pod["metadata"]["annotations"][annotation::ZONE] = json!(zone);
+    }
+}
