@@ -1612,6 +1612,11 @@ spec:
                     description: The namespace that network policies let the operator in from.
                     type: string
                 type: object
+              shards:
+                description: The leases of the operators that select this cluster, as namespace/name. The first acts.
+                items:
+                  type: string
+                type: array
               storaged:
                 description: The storage servers.
                 properties:
@@ -1953,6 +1958,12 @@ rules:
   - storageclasses
   verbs:
   - list
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - get
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

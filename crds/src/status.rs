@@ -34,6 +34,9 @@ pub struct NebulaClusterStatus {
     /// What the operator renders with besides the spec, so that `kubectl nebula plan` can too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operator: Option<OperatorStatus>,
+    /// The leases of the operators that select this cluster, as namespace/name. The first acts.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shards: Vec<String>,
     /// The operator's own notes: what it cannot observe again.
     #[serde(skip_serializing_if = "Ledger::is_empty")]
     pub ledger: Ledger,

@@ -44,6 +44,10 @@ pub mod annotation {
     pub const DORMANT: &str = "nebula-graph.io/dormant-settings";
     /// On a pod: the cluster's `RESTART_TIMESTAMP` when it was made.
     pub const CLUSTER_RESTART: &str = "nebula-graph.io/cluster-restart-timestamp";
+    /// On a lease: its holder's `--watch-namespaces`.
+    pub const SHARD_NAMESPACES: &str = "nebula-graph.io/watch-namespaces";
+    /// On a lease: its holder's `--nebula-object-selector`.
+    pub const SHARD_SELECTOR: &str = "nebula-graph.io/object-selector";
 
     /// Set by users on a StatefulSet or a cluster: each new value restarts its pods once.
     pub const RESTART_TIMESTAMP: &str = "nebula-graph.io/restart-timestamp";

@@ -16,6 +16,12 @@ use crate::{
 const STEPS_AT_ONCE: usize = 8;
 /// A host that goes OFFLINE shows in status within this time and the length of a pass.
 const SLOWEST_POLL: Duration = Duration::from_secs(25);
+const QUICKEST_POLL: Duration = Duration::from_millis(100);
+/// Mere progress reaches status no more often than this.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+/// The keys of the two timers that the pass keeps beside the planner's.
+const STATUS_WRITTEN: u64 = 0;
+const JOB_SUBMITTED: u64 = 1;
 
 /// What a pass reads and writes. Besides the real one there is the simulation's.
 pub trait World {
@@ -96,13 +102,15 @@ pub async fn run_noting<W: World>(
     mut note: impl FnMut(&Desired, &Action),
 ) -> Result<Outcome, W::Error> {
     let (desired, seen, mut plan) = decide(world, timers).await?;
-    timers.clone_from(&plan.timers);
+    timers.retain(|key, _| [STATUS_WRITTEN, JOB_SUBMITTED].contains(key));
+    timers.extend(&plan.timers);
 
     // What cannot be observed later is recorded before it is done.
     let mut stored = seen.status.clone();
     if plan.ledger != stored.ledger {
         stored = report::status(&desired, &seen, &plan, &stored);
         world.write_status(&stored).await?;
+        timers.insert(STATUS_WRITTEN, seen.now);
     }
 
     let (mut done, mut failures) = (Vec::new(), Vec::new());
@@ -126,11 +134,28 @@ pub async fn run_noting<W: World>(
     let failed: Vec<_> = failed.collect();
     plan.reasons.extend(failed);
 
+    if done
+        .iter()
+        .any(|action| matches!(action, Action::MoveData { .. } | Action::RecoverJob { .. }))
+    {
+        timers.insert(JOB_SUBMITTED, seen.now);
+    }
+    let age = |key| Duration::try_from(seen.now.duration_since(*timers.get(&key)?)).ok();
+    let at_once = outdated || done.iter().any(changes_metad);
+    let mut next = next_look(&desired, &plan, at_once, age(JOB_SUBMITTED));
+
     let status = report::status(&desired, &seen, &plan, &stored);
     if status != stored && !done.contains(&Action::RemoveFinalizer) {
-        world.write_status(&status).await?;
+        match age(STATUS_WRITTEN).and_then(|age| PROGRESS_INTERVAL.checked_sub(age)) {
+            Some(due) if report::differs_in_progress_only(&status, &stored) => {
+                next = next.min(due.max(QUICKEST_POLL));
+            }
+            _ => {
+                world.write_status(&status).await?;
+                timers.insert(STATUS_WRITTEN, seen.now);
+            }
+        }
     }
-    let next = next_look(&desired, &plan, outdated || done.iter().any(changes_metad));
     Ok(Outcome { desired, seen, plan, done, status, next })
 }
 
@@ -161,13 +186,15 @@ fn changes_metad(action: &Action) -> bool {
     )
 }
 
-/// NebulaGraph changes at the pace of its heartbeat, so polling follows that.
-fn next_look(desired: &Desired, plan: &Plan, at_once: bool) -> Duration {
+/// NebulaGraph changes at the pace of its heartbeat, so polling follows that. A young job is polled
+/// sooner, so that its end is seen at most an eighth of its length late.
+fn next_look(desired: &Desired, plan: &Plan, at_once: bool, job_age: Option<Duration>) -> Duration {
     let heartbeat = desired.spec.storage_heartbeat();
     if at_once {
-        Duration::from_millis(100)
+        QUICKEST_POLL
     } else if plan.reasons.iter().any(Reason::needs_polling) {
-        (heartbeat / 4).min(Duration::from_secs(2))
+        let usual = (heartbeat / 4).min(Duration::from_secs(2));
+        job_age.map_or(usual, |age| (age / 8).max(QUICKEST_POLL).min(usual))
     } else {
         (heartbeat * 5 / 2).min(SLOWEST_POLL)
     }

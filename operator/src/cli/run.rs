@@ -1,7 +1,7 @@
 //! `nebula-operator run`.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{BuildHasher, RandomState},
     net::{Ipv6Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
@@ -17,7 +17,7 @@ use super::{logs, official};
 use crate::{
     controller::{self, Options, election::Election},
     desired::Settings,
-    live::{cache::Key, connect},
+    live::{Selection, cache::Key, connect},
 };
 
 #[derive(clap::Args)]
@@ -167,29 +167,30 @@ pub(super) async fn run(arguments: RunArgs) -> anyhow::Result<()> {
     let client = connect(arguments.kubeconfig.as_deref(), arguments.context).await?;
     let own_namespace = client.default_namespace().to_owned();
     let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "nebula-operator".into());
+    let namespaces = arguments.watch_namespaces.iter().map(|name| name.trim().to_owned());
+    let namespaces: BTreeSet<_> = namespaces.filter(|name| !name.is_empty()).collect();
+    let selection = Selection {
+        namespaces: namespaces.into_iter().collect(),
+        selector: arguments.nebula_object_selector.unwrap_or_default(),
+    };
     let election = arguments.leader_elect.then(|| Election {
         namespace: arguments
             .leader_elect_resource_namespace
             .unwrap_or_else(|| own_namespace.clone()),
         name: arguments.leader_elect_resource_name,
         identity: format!("{host}_{:016x}", RandomState::new().hash_one(())),
+        selection: selection.clone(),
         lease_duration: arguments.leader_elect_lease_duration,
         renew_deadline: arguments.leader_elect_renew_deadline,
         retry_period: arguments.leader_elect_retry_period,
     });
-    let namespaces = arguments
-        .watch_namespaces
-        .iter()
-        .map(|name| name.trim().to_owned())
-        .filter(|name| !name.is_empty());
     let options = Options {
         settings: Settings {
             cluster_domain: cluster_domain(arguments.kube_domain.as_deref()),
             operator_namespace: own_namespace,
             adopt_all: arguments.adopt_all,
         },
-        namespaces: namespaces.collect::<std::collections::BTreeSet<_>>().into_iter().collect(),
-        selector: arguments.nebula_object_selector.filter(|selector| !selector.is_empty()),
+        selection,
         election,
         metrics_address: arguments.metrics_bind_address.0,
         probe_address: arguments.health_probe_bind_address.0,

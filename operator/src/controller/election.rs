@@ -17,12 +17,13 @@ use k8s_openapi::{
 use kube::{Api, api::PostParams};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::live::api::ApiError;
+use crate::live::{Selection, api::ApiError};
 
 pub struct Election {
     pub namespace: String,
     pub name: String,
     pub identity: String,
+    pub selection: Selection,
     pub lease_duration: Duration,
     pub renew_deadline: Duration,
     pub retry_period: Duration,
@@ -124,6 +125,7 @@ impl Election {
     ) -> kube::Result<()> {
         // Counted from before the request: others may start their wait as soon as it lands.
         let until = Instant::now() + self.renew_deadline;
+        self.selection.write_to(&mut lease);
         let spec = lease.spec.get_or_insert_default();
         spec.holder_identity = Some(self.identity.clone());
         spec.lease_duration_seconds =

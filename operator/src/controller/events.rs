@@ -32,7 +32,8 @@ pub(super) async fn publish_actions(
 /// Ordinary progress is in the conditions; an event is for what someone should hear of.
 pub(super) async fn publish_finding(shared: &Shared, cluster: &ClusterObject, finding: &Finding) {
     let kind = match (finding.severity.as_str(), finding.reason.as_str()) {
-        ("Degraded", _) | (_, "NoRoom" | "RestartInterrupts" | "FlagDrift" | "Unsupported") => {
+        ("Degraded", _)
+        | (_, "NoRoom" | "RestartInterrupts" | "FlagDrift" | "Unsupported" | "ShardOverlap") => {
             "Warning"
         }
         (_, "Paused" | "Suspended" | "NotAdopted" | "SizeUnknown") => "Normal",

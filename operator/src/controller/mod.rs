@@ -18,7 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::{
     desired::Settings,
     live::{
-        Shared,
+        Selection, Shard, Shared,
         api::Api,
         cache::{Cache, Key},
     },
@@ -26,9 +26,7 @@ use crate::{
 
 pub struct Options {
     pub settings: Settings,
-    /// Empty for all.
-    pub namespaces: Vec<String>,
-    pub selector: Option<String>,
+    pub selection: Selection,
     pub election: Option<Election>,
     pub metrics_address: Option<SocketAddr>,
     pub probe_address: Option<SocketAddr>,
@@ -78,6 +76,10 @@ async fn act(
         api: Api::new(client.clone()),
         cache: Cache::default(),
         settings: options.settings.clone(),
+        shard: options
+            .election
+            .as_ref()
+            .map(|it| Shard::new(&it.namespace, &it.name, it.lease_duration)),
         may_write,
     };
     watches::run(client, options, may_read_nodes, Arc::new(shared), metrics).await

@@ -60,7 +60,7 @@ const PAGE_SIZE: u32 = 100;
 type Syncing = mpsc::Sender<()>;
 
 fn scopes(options: &Options) -> Vec<Option<&str>> {
-    match options.namespaces.as_slice() {
+    match options.selection.namespaces.as_slice() {
         [] => vec![None],
         namespaces => namespaces.iter().map(|namespace| Some(namespace.as_str())).collect(),
     }
@@ -71,9 +71,7 @@ pub(super) async fn check_access(client: &kube::Client, options: &Options) -> an
     let api = Api::new(client.clone());
     for namespace in scopes(options) {
         let path = NebulaCluster::url_path(&(), namespace);
-        let selector = form_urlencoded::byte_serialize(
-            options.selector.as_deref().unwrap_or_default().as_bytes(),
-        );
+        let selector = form_urlencoded::byte_serialize(options.selection.selector.as_bytes());
         match api
             .get(&format!("{path}?limit=1&labelSelector={}", selector.collect::<String>()))
             .await
@@ -169,7 +167,7 @@ async fn follow<K>(
             }
             _ => {}
         }
-        failing = matches!(event, Err(_)) || (failing && matches!(event, Ok(Event::Init)));
+        failing = event.is_err() || (failing && matches!(event, Ok(Event::Init)));
         event.map(&mut handle).ok();
     }
 }
@@ -346,7 +344,7 @@ async fn clusters(
     let scope = Scope { client, namespace, cache: &shared.cache };
     let api = scope.api::<DynamicObject>(&ApiResource::erase::<NebulaCluster>(&()));
     let (mut workers, mut unlisted) = (BTreeMap::<Key, Worker>::new(), BTreeSet::new());
-    follow(api, options.selector.as_deref().unwrap_or_default(), None, |event| {
+    follow(api, &options.selection.selector, None, |event| {
         let (object, source) = match event {
             Event::Init => return unlisted = workers.keys().cloned().collect(),
             Event::InitApply(object) => (object, Source::List),

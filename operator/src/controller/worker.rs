@@ -28,6 +28,8 @@ use crate::{
 const DEBOUNCE: Duration = Duration::from_millis(20);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(20);
+/// How often a shard that stands aside looks at the lease of the one that acts.
+const SHARD_POLL: Duration = Duration::from_secs(5);
 
 /// Ends the cluster's task, and its metrics, when dropped.
 pub(super) struct Worker {
@@ -52,6 +54,8 @@ struct Passes {
     /// The severities and reasons that have been told, so that each wait is told once.
     told: BTreeSet<(String, String)>,
     retry: Duration,
+    /// The other shard that acts on the cluster, if one does.
+    yields_to: Option<String>,
 }
 
 impl Worker {
@@ -68,8 +72,7 @@ impl Worker {
         let client =
             client.observed_by(move |method, failure| counter.count_meta_call(method, failure));
         // What status already says was told before this operator started.
-        let known =
-            shared.cache.snapshot(&key).map(|known| reasons_in(&known.cluster.status.findings));
+        let known = shared.cache.cluster(&key).map(|known| reasons_in(&known.status.findings));
         metrics.add_cluster(&key);
         let passes = Passes {
             session: Session::new(shared.clone(), key.clone(), gateway, client),
@@ -79,6 +82,7 @@ impl Worker {
             timers: Timers::new(),
             told: known.unwrap_or_default(),
             retry: FIRST_RETRY,
+            yields_to: None,
         };
         let span = tracing::error_span!("cluster", cluster = format!("{}/{}", key.0, key.1));
         Self { task: tokio::spawn(passes.run().instrument(span)), metrics, key }
@@ -101,7 +105,9 @@ impl Passes {
             let (next, failed) = match outcome {
                 Ok(Ok(next)) => (next, false),
                 // Someone wrote the cluster object meanwhile, and the watch will say so.
-                Ok(Err(Halt::Gone | Halt::Api(ApiError { code: 409, .. }))) => (FIRST_RETRY, false),
+                Ok(Err(Halt::Gone | Halt::Overtaken | Halt::Api(ApiError { code: 409, .. }))) => {
+                    (FIRST_RETRY, false)
+                }
                 Ok(Err(halt)) => {
                     if self.retry == FIRST_RETRY {
                         tracing::warn!("the pass failed, and is tried again: {halt}");
@@ -122,6 +128,35 @@ impl Passes {
     }
 
     async fn pass(&mut self) -> Result<Duration, Halt> {
+        match self.act().await {
+            Err(Halt::Unusable(reason)) => self.stand_by(&reason).await,
+            next => next,
+        }
+    }
+
+    /// Returns whether another shard acts on the cluster. That one has its metrics, too.
+    async fn stands_aside(&mut self) -> Result<bool, Halt> {
+        let other = self.session.yields_to().await?;
+        match &other {
+            same if *same == self.yields_to => {}
+            Some(other) => {
+                tracing::warn!(
+                    reason = "ShardOverlap",
+                    "the shard {other} acts on it, so this one does not"
+                );
+                self.metrics.add_cluster(&self.key);
+                self.timers.clear();
+            }
+            None => tracing::info!("this shard acts on it now"),
+        }
+        self.yields_to = other;
+        Ok(self.yields_to.is_some())
+    }
+
+    async fn act(&mut self) -> Result<Duration, Halt> {
+        if self.stands_aside().await? {
+            return Ok(SHARD_POLL);
+        }
         let mut done: Vec<(&'static str, String)> = Vec::new();
         let note = |desired: &Desired, action: &Action| match report::is_noteworthy(action) {
             true => done.push((action.into(), report::describe(desired, action))),
@@ -130,10 +165,7 @@ impl Passes {
         let outcome = pass::run_noting(&self.session, &mut self.timers, note).await;
         done.iter().for_each(|(_, action)| tracing::info!("{action}"));
         events::publish_actions(&self.shared, &*self.session.cluster()?, &done).await;
-        let outcome = match outcome {
-            Err(Halt::Unusable(reason)) => return self.stand_by(&reason).await,
-            outcome => outcome?,
-        };
+        let outcome = outcome?;
         self.metrics.set_cluster(
             &self.key,
             &outcome.status,

@@ -57,8 +57,12 @@ pub fn collection(kind: Kind, namespace: &str) -> String {
     format!("/{root}/{version}/namespaces/{namespace}/{plural}")
 }
 
+pub fn clusters_path(namespace: &str) -> String {
+    format!("/apis/apps.nebula-graph.io/v1alpha1/namespaces/{namespace}/nebulaclusters")
+}
+
 pub fn cluster_path(namespace: &str, name: &str) -> String {
-    format!("/apis/apps.nebula-graph.io/v1alpha1/namespaces/{namespace}/nebulaclusters/{name}")
+    format!("{}/{name}", clusters_path(namespace))
 }
 
 #[derive(Clone)]
@@ -88,19 +92,17 @@ impl Api {
         self.send(Method::GET, path, "application/json", None).await
     }
 
-    /// A consistent list. `by` is `labelSelector` or `fieldSelector`.
+    /// A consistent list. `query` may have a `labelSelector` and a `fieldSelector`.
     pub async fn list<T: DeserializeOwned>(
         &self,
         path: &str,
-        by: &str,
-        selector: &str,
+        query: &[(&str, &str)],
     ) -> Result<Vec<T>, ApiError> {
         #[derive(serde::Deserialize)]
         struct List<T> {
             items: Option<Vec<T>>,
         }
-        let query =
-            form_urlencoded::Serializer::new(String::new()).append_pair(by, selector).finish();
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish();
         Ok(self
             .get(&format!("{path}?{query}"))
             .await?

@@ -6,7 +6,7 @@ use std::{
 };
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::fold::{ClusterObject, Fold, Slot};
 use crate::facts::{Budget, Kind, Node, Nodes, Objects};
@@ -45,6 +45,7 @@ struct Entry {
     objects: Arc<Objects>,
     versions: BTreeMap<Slot, u64>,
     wake: Arc<Notify>,
+    generation: watch::Sender<i64>,
 }
 
 pub struct Snapshot {
@@ -85,6 +86,18 @@ impl Cache {
         })
     }
 
+    pub fn cluster(&self, key: &Key) -> Option<Arc<ClusterObject>> {
+        self.state().clusters.get(key)?.cluster.clone()
+    }
+
+    /// Ends when a cluster's spec is newer than that generation, or the cluster is gone.
+    pub async fn edited(&self, key: &Key, generation: i64) {
+        let changes = self.state().clusters.get(key).map(|entry| entry.generation.subscribe());
+        if let Some(mut changes) = changes {
+            changes.wait_for(|latest| *latest > generation).await.ok();
+        }
+    }
+
     /// Is notified when any of a cluster's facts changes.
     pub fn wake_of(&self, key: &Key) -> Arc<Notify> {
         self.state().clusters.entry(key.clone()).or_default().wake.clone()
@@ -114,6 +127,7 @@ impl Cache {
                 (known.lifecycle(), &known.metadata.annotations)
                     == (cluster.lifecycle(), &cluster.metadata.annotations)
             });
+            entry.generation.send_replace(cluster.lifecycle().generation);
             entry.cluster = Some(cluster);
             if source != Source::Answer || !is_status_only {
                 entry.wake.notify_one();

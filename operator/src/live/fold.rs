@@ -204,7 +204,7 @@ pub async fn read_kind<K: Fold + serde::de::DeserializeOwned>(
     objects: &mut Objects,
 ) -> Result<(), ApiError> {
     for object in api
-        .list::<K>(&collection(kind, &names.namespace), "labelSelector", &names.selector())
+        .list::<K>(&collection(kind, &names.namespace), &[("labelSelector", &names.selector())])
         .await?
     {
         if let Some((_, slot)) = Slot::of(kind, object.metadata()) {

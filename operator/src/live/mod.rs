@@ -10,10 +10,12 @@ mod execute_meta;
 pub mod fold;
 mod readings;
 mod session;
+mod shards;
 mod writes;
 
 pub use connect::connect;
 pub use session::{Halt, Session, Shared};
+pub use shards::{Selection, Shard};
 
 /// An error with all its causes, on one line.
 pub fn chain(error: &dyn std::error::Error) -> String {

@@ -144,7 +144,7 @@ impl Session {
         let classes = self
             .shared
             .api
-            .list::<StorageClass>("/apis/storage.k8s.io/v1/storageclasses", "labelSelector", "")
+            .list::<StorageClass>("/apis/storage.k8s.io/v1/storageclasses", &[])
             .await;
         let expands = |class: StorageClass| {
             Some((class.metadata.name?, class.allow_volume_expansion == Some(true)))
@@ -160,8 +160,7 @@ impl Session {
             .api
             .list::<Event>(
                 &path,
-                "fieldSelector",
-                "reason=FailedCreate,involvedObject.kind=StatefulSet",
+                &[("fieldSelector", "reason=FailedCreate,involvedObject.kind=StatefulSet")],
             )
             .await;
         let events = events.unwrap_or_default();

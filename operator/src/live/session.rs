@@ -18,6 +18,7 @@ use super::{
     certificates::{self, Certificates},
     fold::{ClusterObject, read_live},
     readings::Readings,
+    shards::{Matches, Shard},
 };
 use crate::{
     desired::{Desired, Settings},
@@ -32,6 +33,8 @@ pub struct Shared {
     pub api: Api,
     pub cache: Cache,
     pub settings: Settings,
+    /// `None` without an election.
+    pub shard: Option<Shard>,
     /// OneLeader: asked before every write, since the process may have been frozen.
     pub may_write: Box<dyn Fn() -> bool + Send + Sync>,
 }
@@ -41,6 +44,8 @@ pub struct Shared {
 pub enum Halt {
     #[error("the cluster is gone")]
     Gone,
+    #[error("the cluster changed during the pass")]
+    Overtaken,
     #[error("{0}")]
     Unusable(Reason),
     #[error("the API server: {0}")]
@@ -58,7 +63,7 @@ pub struct Session {
 }
 
 #[derive(Default)]
-struct Memory {
+pub(super) struct Memory {
     /// As last observed or written.
     cluster: Option<Arc<ClusterObject>>,
     prepared: Option<Prepared>,
@@ -68,6 +73,7 @@ struct Memory {
     meta_error: Option<String>,
     /// Whether the API server dropped part of the last status.
     crd_is_stale: bool,
+    pub(super) matches: Matches,
 }
 
 /// What follows from one version of the spec.
@@ -104,13 +110,19 @@ impl Session {
         Self { shared, key, gateway, meta, readings: Readings::default(), memory: Mutex::default() }
     }
 
-    fn memory(&self) -> MutexGuard<'_, Memory> {
+    pub(super) fn memory(&self) -> MutexGuard<'_, Memory> {
         self.memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The cluster object as last observed or written.
     pub fn cluster(&self) -> Result<Arc<ClusterObject>, Halt> {
         self.memory().cluster.clone().ok_or(Halt::Gone)
+    }
+
+    /// The cluster object as the cache has it now.
+    pub(super) fn cached_cluster(&self) -> Result<Arc<ClusterObject>, Halt> {
+        let cluster = self.shared.cache.cluster(&self.key).ok_or(Halt::Gone)?;
+        Ok(self.memory().cluster.insert(cluster).clone())
     }
 
     /// Lets go of what only this pass may rely on.
@@ -227,26 +239,36 @@ impl World for Session {
         if self.memory().crd_is_stale && !cached.cluster.lifecycle().deleting {
             return Err(Halt::Unusable(Reason::StaleCrd));
         }
+        let acting = cached.cluster.status.shards.first();
+        if self.shared.shard.as_ref().zip(acting).is_some_and(|(own, acting)| own.name != *acting) {
+            return Err(Halt::Overtaken);
+        }
         let (prepared, is_new) = self.prepare(&cached.cluster).await?;
         let desired = prepared.desired.clone();
         if live {
             read_live(api, &desired.names, Arc::make_mut(&mut cached.objects)).await?;
         }
         if needs.contains(&Need::LiveNodes) {
-            let nodes = api.list::<core::Node>("/api/v1/nodes", "labelSelector", "").await?;
+            let nodes = api.list::<core::Node>("/api/v1/nodes", &[]).await?;
             cached.nodes = Some(Arc::new(
                 nodes.iter().map(Node::of).map(|node| (node.name.clone(), node)).collect(),
             ));
         }
 
         // An edit does not wait for a metad that has just failed to answer; the next pass asks again.
-        let known = {
+        let (known, failed) = {
             let memory = self.memory();
-            memory.catalogue.clone().or(memory.meta_error.clone().filter(|_| is_new).map(Err))
+            (memory.catalogue.clone(), memory.meta_error.clone())
         };
-        let meta = match known {
+        let generation = cached.cluster.lifecycle().generation;
+        let meta = match known.or(failed.clone().filter(|_| is_new).map(Err)) {
             Some(known) if known.is_err() || !live => known,
-            _ => self.read_catalogue(&prepared, &cached.objects).await,
+            _ => tokio::select! {
+                meta = self.read_catalogue(&prepared, &cached.objects) => meta,
+                () = self.shared.cache.edited(&self.key, generation), if failed.is_some() => {
+                    return Err(Halt::Overtaken);
+                }
+            },
         };
         self.memory().catalogue = Some(meta.clone());
         let extra = self.read_extra(&desired, &cached.objects, meta.as_ref().ok(), needs).await;

@@ -87,6 +87,7 @@ pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
     if !seen.extra.unsupported.is_empty() {
         p.say(Reason::Unsupported(seen.extra.unsupported.iter().cloned().collect()));
     }
+    p.plan.reasons.extend(Reason::of_shards(&seen.status.shards));
     if p.plan.actions().any(Action::needs_live_facts) || turns_ready(&p) {
         p.plan.needs.insert(Need::Live);
     }

@@ -81,6 +81,11 @@ pub enum Reason {
         "this operator does not act on {0}: it has no backups or restores, and graphd scales with a HorizontalPodAutoscaler"
     )]
     Unsupported(List),
+    #[error(
+        "the shards {0} all select this cluster, and only the first acts on it; give them \
+         --watch-namespaces or --nebula-object-selector that do not overlap"
+    )]
+    ShardOverlap(List),
 
     // Pods that do not run.
     #[error("waiting for {pods} to be ready{}", if *overdue { "; that is taking long, so read their events and logs" } else { "" })]
@@ -209,7 +214,7 @@ pub enum Reason {
     MajorityExposed { partitions: usize, unit: &'static str, example: String },
 
     // Restarts.
-    #[error("{left} {component} pods are still to restart: {step}")]
+    #[error("restarting {component}, {left} to go: {step}")]
     Restarting { component: Component, left: usize, step: String },
     #[error("waiting for {0} to catch up")]
     CatchingUp(List),
@@ -269,13 +274,18 @@ pub enum Reason {
 fn remedy(least: Option<u32>) -> String {
     match least {
         Some(least) => format!(
-            "set spec.storaged.replicas to {least} or more, or bring back the hosts that are down"
+            "set spec.storaged.replicas to {least} or more, or bring back any host that is down"
         ),
         None => "bring back the hosts that are down".into(),
     }
 }
 
 impl Reason {
+    /// The reason to give if more than one shard selects the cluster.
+    pub fn of_shards(shards: &[String]) -> Option<Self> {
+        (shards.len() > 1).then(|| Self::ShardOverlap(List(shards.to_vec())))
+    }
+
     pub fn code(&self) -> &'static str {
         self.into()
     }
@@ -321,6 +331,7 @@ impl Reason {
             | NotAdopted(_)
             | FeaturesOff(_)
             | Unsupported(_)
+            | ShardOverlap(_)
             | SizeUnknown(_)
             | UnevenZones(_)
             | MajorityExposed { .. }

@@ -8,7 +8,11 @@ pub use conditions::unreadable;
 pub use describe::{describe, is_noteworthy};
 use nebula_crds::{Component, NebulaClusterStatus, OperatorStatus, StoragedStatus};
 
-use crate::{desired::Desired, facts::Observed, plan::Plan};
+use crate::{
+    desired::Desired,
+    facts::Observed,
+    plan::{Plan, Reason},
+};
 
 /// The status after `plan`. It has no value that ticks, so a settled cluster costs no write.
 pub fn status(
@@ -48,6 +52,29 @@ pub fn status(
             namespace: desired.settings.operator_namespace.clone(),
             certificates: desired.certificates.clone(),
         }),
+        shards: stored.shards.clone(),
         ledger: plan.ledger.clone(),
     }
+}
+
+/// The overlap is told at once, since the shard that would tell it may be gone.
+pub fn with_shards(stored: &NebulaClusterStatus, shards: &[String]) -> NebulaClusterStatus {
+    let mut status = NebulaClusterStatus { shards: shards.to_vec(), ..stored.clone() };
+    status.findings.retain(|finding| finding.reason != "ShardOverlap");
+    status.findings.extend(conditions::findings(Reason::of_shards(shards).as_slice()));
+    status
+}
+
+/// Whether only the progress of work under way differs, on which nobody's next step depends.
+pub fn differs_in_progress_only(one: &NebulaClusterStatus, other: &NebulaClusterStatus) -> bool {
+    fn gist(status: &NebulaClusterStatus) -> impl PartialEq {
+        let conditions = status.conditions.iter().map(|condition| &condition.status);
+        let lasting = status.findings.iter().filter(|finding| finding.severity != "Progressing");
+        let versions = Component::ALL.map(|component| &status.component(component).version);
+        (
+            (status.observed_generation, &status.ledger, versions),
+            (Vec::from_iter(conditions), Vec::from_iter(lasting)),
+        )
+    }
+    one.is("Progressing") && gist(one) == gist(other)
 }

@@ -204,17 +204,22 @@ impl Cluster {
         entries.map(|(pod, zone)| Ok((ordinal(&pod)?, zone))).collect::<Result<_>>().map(Some)
     }
 
-    /// Creates a space, which holds data from the start, and waits until status shows it.
+    /// Creates a space, which holds data from the start.
+    pub fn add_space(&self, name: &str, partitions: usize, copies: usize) -> Result<SpaceId> {
+        self.model(|model| {
+            let leader = model.meta_leader().cloned().context("metad has no leader")?;
+            Ok(model.create_space(&leader, SpaceSpec::new(name, partitions, copies))?)
+        })
+    }
+
+    /// Adds a space, and waits until status shows it.
     pub async fn create_space(
         &self,
         name: &str,
         partitions: usize,
         copies: usize,
     ) -> Result<SpaceId> {
-        let id = self.model(|model| {
-            let leader = model.meta_leader().cloned().context("metad has no leader")?;
-            anyhow::Ok(model.create_space(&leader, SpaceSpec::new(name, partitions, copies))?)
-        })?;
+        let id = self.add_space(name, partitions, copies)?;
         wait_for("the new space in status", patience(), || async {
             let shown: i32 =
                 self.status().await?.storaged.hosts.iter().map(|host| host.partitions).sum();

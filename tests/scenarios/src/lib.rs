@@ -1,13 +1,17 @@
-//! What the scenarios and the demo share: a local cluster with the operator program running on it.
+//! What the scenarios, the demo and the benchmark share: a local cluster with the operator program running on it.
 
 mod cluster;
 mod manifest;
 mod outcome;
+mod programs;
+mod resolver;
 mod stage;
 
 pub use cluster::{Cluster, is_up};
 pub use manifest::{Manifest, merge};
 pub use outcome::MetaWrite;
+pub use programs::cargo_build;
+pub use resolver::Resolver;
 pub use stage::{
     OPERATOR_ACCOUNT, OPERATOR_NAMESPACE, Stage, ZONES, http_get, patience, served_address,
 };

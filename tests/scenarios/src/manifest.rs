@@ -63,6 +63,12 @@ impl Manifest {
         self
     }
 
+    /// Moves it to another namespace.
+    pub fn in_namespace(mut self, namespace: &str) -> Self {
+        self.0["metadata"]["namespace"] = json!(namespace);
+        self
+    }
+
     /// Turns zone mode on, unless `zones` is empty.
     pub fn zones(self, zones: &[&str]) -> Self {
         let list = (!zones.is_empty()).then(|| zones.join(","));

@@ -5,20 +5,19 @@
 
 #[path = "install/helm.rs"]
 mod helm;
+#[path = "manual/surroundings.rs"]
+mod surroundings;
 
 use std::{
-    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, ensure};
 use helm::{documents, output, template};
-use nebula_crds::NebulaClusterSpec;
-use nebula_local_cluster::{DEFAULT_STORAGE_CLASS, NodeSpec, VolumeTopology};
-use nebula_scenarios::{Manifest, Stage, merge};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use nebula_scenarios::merge;
 use serde_json::{Value, json};
+use surroundings::{ensure_all_become_ready, spec_of};
 use tokio::process::Command;
 
 fn folder() -> Result<PathBuf> {
@@ -47,81 +46,14 @@ fn the_cluster(objects: Vec<Value>) -> Result<Value> {
     objects.into_iter().find(|object| object["kind"] == "NebulaCluster").context("no cluster")
 }
 
-fn spec_of(cluster: &Value) -> Result<NebulaClusterSpec> {
-    Ok(serde_json::from_value(cluster["spec"].clone())?)
-}
-
-fn storage_classes(value: &Value) -> Vec<String> {
-    let fields = value.as_object().into_iter().flat_map(|fields| fields.values());
-    let children = fields.chain(value.as_array().into_iter().flatten());
-    let own = value["storageClassName"].as_str().map(str::to_owned);
-    children.flat_map(storage_classes).chain(own).collect()
-}
-
-/// The Secrets that `sslCerts` names, from a new authority.
-fn secrets(cluster: &Value) -> Result<Vec<Value>> {
-    let certs = &cluster["spec"]["sslCerts"];
-    let text = |field: &str, default: &str| certs[field].as_str().unwrap_or(default).to_owned();
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-
-    let mut contents =
-        vec![("caSecret".to_owned(), json!({ text("caCert", "ca.crt"): authority.pem() }))];
-    for end in ["server", "client"] {
-        let key = KeyPair::generate()?;
-        let certificate =
-            CertificateParams::new([text("serverName", "nebula")])?.signed_by(&key, &authority)?;
-        let data = json!({
-            text(&format!("{end}Cert"), "tls.crt"): certificate.pem(),
-            text(&format!("{end}Key"), "tls.key"): key.serialize_pem(),
-        });
-        contents.push((format!("{end}Secret"), data));
-    }
-    let secret = |(field, data): (String, Value)| {
-        let metadata = json!({ "name": certs[field].as_str()?, "namespace": cluster["metadata"]["namespace"] });
-        Some(
-            json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data }),
-        )
-    };
-    Ok(contents.into_iter().filter_map(secret).collect())
-}
-
 #[tokio::test]
 async fn every_manifest_renders_applies_and_becomes_ready() -> Result<()> {
-    let (mut manifests, mut zones, mut classes) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    let mut clusters = Vec::new();
     for (name, yaml) in files_in(&folder()?)? {
         render(&yaml).await.context(name.clone())?;
-        let mut cluster = the_cluster(documents(&yaml)?)?;
-        cluster["metadata"]["namespace"] = json!(name);
-        zones.extend(spec_of(&cluster)?.zones());
-        classes.extend(storage_classes(&cluster));
-        manifests.push((name, cluster));
+        clusters.push((name, the_cluster(documents(&yaml)?)?));
     }
-
-    let mut stage = Stage::without_operator().await?;
-    zones.extend(zones.is_empty().then(|| "anywhere".to_owned()));
-    for zone in &zones {
-        stage.local.add_node(NodeSpec::new(format!("node-{zone}")).zone(zone)).await?;
-    }
-    for class in classes.iter().filter(|class| *class != DEFAULT_STORAGE_CLASS) {
-        stage.local.add_storage_class(class, VolumeTopology::Node).await?;
-    }
-    stage.start_operator(&[])?;
-
-    let mut clusters = Vec::new();
-    for (name, manifest) in manifests {
-        stage.local.create_namespace(&name).await?;
-        for secret in secrets(&manifest)? {
-            stage.apply(&secret).await?;
-        }
-        clusters.push(stage.create(&Manifest(manifest)).await.context(name)?);
-    }
-    for cluster in clusters {
-        cluster.wait_ready().await.context(cluster.namespace.clone())?;
-    }
-    Ok(())
+    ensure_all_become_ready(clusters).await
 }
 
 #[tokio::test]

@@ -1604,6 +1604,11 @@ spec:
                     description: The namespace that network policies let the operator in from.
                     type: string
                 type: object
+              shards:
+                description: The leases of the operators that select this cluster, as namespace/name. The first acts.
+                items:
+                  type: string
+                type: array
               storaged:
                 description: The storage servers.
                 properties:

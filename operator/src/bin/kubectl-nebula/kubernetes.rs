@@ -105,7 +105,7 @@ impl Kubernetes {
         let scope =
             if all_namespaces { String::new() } else { format!("namespaces/{}/", self.namespace) };
         let path = format!("/apis/apps.nebula-graph.io/v1alpha1/{scope}nebulaclusters");
-        match self.api.list(&path, "labelSelector", "").await {
+        match self.api.list(&path, &[]).await {
             Err(error) if error.code == 404 => {
                 bail!(
                     "this Kubernetes cluster has no NebulaCluster CRD; install the operator, or check --context"

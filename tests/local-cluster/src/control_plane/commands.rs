@@ -112,7 +112,7 @@ fn server(program: &Path) -> Command {
     let mut command = Command::new(program);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     // Cores are scarcer than memory when several control planes start at once.
-    command.env("GOGC", "300").env("GOMEMLIMIT", "1GiB");
+    command.env("GOGC", "300").env("GOMEMLIMIT", "4GiB");
     command
 }
 

@@ -1,37 +1,26 @@
 //! Runs the official operator's controller-manager on the local cluster.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-    process::Command,
-    time::Duration,
-};
+use std::{env, fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::{
-    api::{apps::v1::StatefulSet, core::v1::Pod},
+    api::apps::v1::StatefulSet,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, ResourceExt};
 use nebula_crds::{Component, NebulaCluster};
 use nebula_local_cluster::{LocalCluster, Supervised, wait_for};
-use nebula_scenarios::{Cluster, Manifest, Stage, patience};
+use nebula_scenarios::{Cluster, Manifest, Resolver, Stage, patience};
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
 
 use crate::{
     predecessor::{Predecessor, register, wait_up, zone_of},
     shape::ensure_shape,
 };
 
-/// It dials pods by name. In a mount namespace of its own, names come from our file and nowhere else.
-const WITH_OUR_NAMES: &str = r#"mount --bind "$1" /etc/hosts
-mount --bind "$2" /etc/nsswitch.conf
-exec "$3" --metrics-bind-address=0 --health-probe-bind-address=0"#;
-
 pub(crate) struct Original {
     program: Supervised,
-    _names: JoinSet<()>,
+    _resolver: Resolver,
 }
 
 fn path_in(variable: &str) -> Result<PathBuf> {
@@ -51,27 +40,12 @@ impl Original {
     }
 
     pub(crate) fn start(stage: &Stage) -> Result<Self> {
-        let folder = stage.local.folder();
-        let (hosts, sources) = (folder.join("hosts"), folder.join("nsswitch.conf"));
-        fs::write(&hosts, "")?;
-        fs::write(&sources, "hosts: files\n")?;
-        let mut command = Command::new("unshare");
-        command.args(["--user", "--map-root-user", "--mount", "sh", "-ec", WITH_OUR_NAMES, "sh"]);
-        command.args([&hosts, &sources, &path_in("NEBULA_OFFICIAL_OPERATOR")?]);
-        command.env_clear().env("PATH", env::var_os("PATH").unwrap_or_default());
+        let resolver = Resolver::start(&stage.local)?;
+        let mut command = resolver.command(&path_in("NEBULA_OFFICIAL_OPERATOR")?);
+        command.args(["--metrics-bind-address=0", "--health-probe-bind-address=0"]);
         command.env("KUBECONFIG", stage.local.admin_kubeconfig());
-        let program = Supervised::spawn(&mut command, folder.join("official.log"))?;
-
-        let (client, mut names) = (stage.local.client(), JoinSet::new());
-        names.spawn(async move {
-            loop {
-                if let Err(error) = publish_names(client.clone(), &hosts).await {
-                    eprintln!("cannot update the hosts file: {error:#}");
-                }
-                tokio::time::sleep(Duration::from_millis(500)).await;
-            }
-        });
-        Ok(Self { program, _names: names })
+        let program = Supervised::spawn(&mut command, stage.local.folder().join("official.log"))?;
+        Ok(Self { program, _resolver: resolver })
     }
 
     /// Waits until its status says that nothing is under way.
@@ -106,23 +80,6 @@ async fn replace_crd(stage: &Stage, mut crd: Value, is_ours: bool) -> Result<()>
         Ok(())
     })
     .await
-}
-
-/// Writes in place, since the file is mounted.
-async fn publish_names(client: Client, file: &Path) -> Result<()> {
-    let mut lines = String::new();
-    for pod in Api::<Pod>::namespaced(client, "default").list(&Default::default()).await? {
-        let ip = pod.status.as_ref().and_then(|status| status.pod_ip.as_ref());
-        let subdomain = pod.spec.as_ref().and_then(|spec| spec.subdomain.as_ref());
-        if let Some((ip, subdomain)) = ip.zip(subdomain) {
-            let service = format!("{subdomain}.default.svc.cluster.local");
-            lines += &format!("{ip} {}.{service} {service}\n", pod.name_any());
-        }
-    }
-    if fs::read_to_string(file)? != lines {
-        fs::write(file, lines)?;
-    }
-    Ok(())
 }
 
 impl Predecessor for Original {

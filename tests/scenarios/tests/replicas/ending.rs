@@ -17,8 +17,7 @@ pub(crate) async fn five_hosts(
     zones: &[&str],
 ) -> Result<(Cluster, [SpaceId; 2])> {
     stage.local.create_namespace(namespace).await?;
-    let mut manifest = Manifest::with_hosts(5).zones(zones);
-    manifest.0["metadata"]["namespace"] = namespace.into();
+    let manifest = Manifest::with_hosts(5).zones(zones).in_namespace(namespace);
     let cluster = stage.ready(&manifest).await?;
     let people = cluster.create_space("people", 30, 3).await?;
     let orders = cluster.create_space("orders", 15, 3).await?;

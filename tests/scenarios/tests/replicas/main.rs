@@ -6,4 +6,5 @@ mod killed;
 mod lease;
 mod proxy;
 mod replica;
+mod shards;
 mod shared;

@@ -36,11 +36,11 @@ async fn play(stage: &Stage, story: &SharedStory, simulated: &EndState) -> Resul
         "enableAutoBalance": story.auto_balance,
         "scaleInVolumePolicy": if story.retain { "Retain" } else { "Delete" },
     });
-    let mut manifest = Manifest::with_hosts(story.hosts)
+    let manifest = Manifest::with_hosts(story.hosts)
+        .in_namespace(story.name)
         .three_metads()
         .zones(story.zones)
         .spec(json!({ "storaged": storaged }));
-    manifest.0["metadata"]["namespace"] = story.name.into();
     let cluster = stage.ready(&manifest).await?;
     let mut spaces = Vec::new();
     for Space(name, partitions, copies) in story.spaces {

@@ -71,7 +71,7 @@ pub(super) async fn facts(
         }
     }
     let budgets = collection(Kind::PodDisruptionBudget, &names.namespace);
-    let budgets = api.list::<PodDisruptionBudget>(&budgets, "labelSelector", "").await?;
+    let budgets = api.list::<PodDisruptionBudget>(&budgets, &[]).await?;
     let foreign = budgets
         .iter()
         .filter(|budget| Slot::of(Kind::PodDisruptionBudget, &budget.metadata).is_none());

@@ -79,7 +79,7 @@ pub(crate) async fn run(kubernetes: &Kubernetes, arguments: Arguments) -> Result
 
 /// Nodes only tell the zone of a host that has none in metad, so a user may lack the right.
 async fn read_nodes(kubernetes: &Kubernetes) -> Nodes {
-    let nodes = kubernetes.api.list::<Metadata>("/api/v1/nodes", "labelSelector", "").await;
+    let nodes = kubernetes.api.list::<Metadata>("/api/v1/nodes", &[]).await;
     let node =
         |node: Metadata| Node::of(&core::Node { metadata: node.metadata, ..Default::default() });
     nodes.into_iter().flatten().map(node).map(|node| (node.name.clone(), node)).collect()

@@ -4,11 +4,11 @@ mod table;
 
 use std::{
     path::PathBuf,
-    process::{Command, ExitCode},
+    process::ExitCode,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Parser;
 use nebula_scenarios::{Cluster, Manifest, Stage, ZONES};
 use table::Counts;
@@ -96,24 +96,10 @@ async fn play(options: &Options) -> Result<()> {
 /// Returns the folder that holds the operator's programs.
 fn build_programs() -> Result<PathBuf> {
     // Naming this package too keeps the dependencies' features as they are, so none is built again.
-    let mut cargo = Command::new(std::env::var_os("CARGO").context("run this with `cargo demo`")?);
-    cargo.args(["build", "--quiet", "--package=nebula-scenarios", "--package=nebula-operator"]);
-    cargo
-        .args(["--bin=nebula-operator", "--bin=kubectl-nebula"])
-        .args((!cfg!(debug_assertions)).then_some("--release"));
-    // cargo sets these for the program that it runs, and build scripts that watch them would run again.
-    for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|name| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        }) {
-            cargo.env_remove(name);
-        }
-    }
-    ensure!(
-        cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status()?.success(),
-        "the operator did not build"
-    );
-    Ok(std::env::current_exe()?.parent().context("no target folder")?.to_owned())
+    let packages = ["--package=nebula-scenarios", "--package=nebula-operator"];
+    let programs = ["--bin=nebula-operator", "--bin=kubectl-nebula"];
+    let target = nebula_scenarios::cargo_build(packages.into_iter().chain(programs))?;
+    Ok(target.join("debug"))
 }
 
 /// Waits until the pods that fit run, and hold their share of the data.

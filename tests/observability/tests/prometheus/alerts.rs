@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fs};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::prometheus::{promtool, repository};
+use crate::server::{promtool, repository};
 
 fn read(file: &str) -> Result<Value> {
     Ok(serde_yaml::from_str(&fs::read_to_string(repository("config/monitoring").join(file))?)?)

@@ -2,10 +2,9 @@
 
 use anyhow::{Result, ensure};
 use nebula_crds::{Component::Storaged, NebulaCluster};
+use nebula_observability_tests::{Bookmark, PLUGIN, User, program, stage, targets};
 use nebula_scenarios::{Cluster, Manifest, Stage};
 use serde_json::json;
-
-use crate::plugin::{Bookmark, PLUGIN, User, program, stage, targets};
 
 /// The `plan -f` command line for a manifest.
 fn plan_of(stage: &Stage, manifest: &Manifest) -> Result<String> {

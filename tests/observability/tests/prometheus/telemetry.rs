@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::{
     alerts::{dashboard_queries, metrics_in, metrics_in_use},
-    prometheus::{Prometheus, promtool, repository},
+    server::{Prometheus, promtool, repository},
 };
 
 /// Needs a cluster `default/nebula` that has a finding.

@@ -4,14 +4,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nebula_local_cluster::wait_for;
+use nebula_observability_tests::{Bookmark, User, stage, targets};
 use nebula_scenarios::{Manifest, MetaWrite, ZONES, patience};
 use serde_json::json;
 
-use crate::{
-    plugin::{Bookmark, User, stage, targets},
-    prometheus::Prometheus,
-    telemetry,
-};
+use crate::{server::Prometheus, telemetry};
 
 const STUCK_ALERT: &str = r#"ALERTS{alertname="NebulaPodsStuck", component="storaged"}"#;
 

@@ -1,0 +1,91 @@
+//! Many clusters of 3 metad, 3 storaged and 2 graphd, each in a namespace of its own.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use nebula_crds::Component::Metad;
+use nebula_scenarios::Cluster;
+use nebula_stand_in::{Addr, Model};
+
+use crate::{
+    figures::Figures,
+    latency,
+    rig::{Rig, manifest, rest},
+    unrelated,
+};
+
+pub(crate) const PODS: usize = 8;
+const NAMESPACE_PREFIX: &str = "fleet-";
+const QUIET: Duration = Duration::from_mins(2);
+
+pub(crate) async fn create(
+    rig: &Rig<'_>,
+    size: usize,
+    figures: &mut Figures,
+) -> Result<Vec<Cluster>> {
+    let manifests: Vec<_> =
+        (0..size).map(|n| manifest(&format!("{NAMESPACE_PREFIX}{n}"), 3)).collect();
+    rig.prepare(&manifests).await?;
+    let mark = rig.mark()?;
+    let clusters = rig.create(&manifests).await?;
+    let cost = rig.cost_since(&mark)?;
+    figures.add(format!("Creating {size} clusters: time (s)"), cost.seconds);
+    figures.add(format!("Creating {size} clusters: API requests"), cost.requests.len() as f64);
+    figures.add(format!("Creating {size} clusters: CPU (s)"), cost.cpu_seconds);
+    figures.add(format!("Creating {size} clusters: peak memory (MiB)"), rig.peak_mebibytes()?);
+    Ok(clusters)
+}
+
+pub(crate) async fn run(rig: &mut Rig<'_>, size: usize, figures: &mut Figures) -> Result<()> {
+    let clusters = create(rig, size, figures).await?;
+    for cluster in &clusters {
+        cluster.add_space("people", 12, 3)?;
+    }
+    rest().await;
+
+    let mark = rig.mark()?;
+    tokio::time::sleep(QUIET).await;
+    let cost = rig.cost_since(&mark)?;
+    let settled = format!("{size} settled clusters");
+    figures.add(format!("{settled}: API requests in 2 minutes"), cost.requests.len() as f64);
+    figures.add(format!("{settled}: CPU (% of a core)"), cost.cpu_seconds / cost.seconds * 100.0);
+    figures.add(format!("{settled}: peak memory (MiB)"), rig.peak_mebibytes()?);
+
+    unrelated::create(&rig.stage).await?;
+    rest().await;
+    let crowded = format!("{size} clusters amid unrelated objects");
+    figures.add(format!("{crowded}: peak memory (MiB)"), rig.peak_mebibytes()?);
+
+    rig.stop_operator().await?;
+    let restarted = Timestamp::now();
+    rig.start_operator().await?;
+    rest().await;
+    let mut writes = rig.requests_since(restarted)?;
+    writes.retain(|(_, it)| it.is_write() && it.namespace.starts_with(NAMESPACE_PREFIX));
+    figures.add(format!("{crowded}: writes after a restart"), writes.len() as f64);
+    figures.add(format!("{crowded}: peak memory after a restart (MiB)"), rig.peak_mebibytes()?);
+
+    // Every tenth of those that are edited has silent metads too.
+    let (edited, others): (Vec<_>, Vec<_>) =
+        clusters.chunks_exact(2).map(|it| (&it[0], &it[1])).unzip();
+    for cluster in [&edited, &others].into_iter().flat_map(|half| half.iter().step_by(10)) {
+        cluster.model(|model| silence_metads(cluster, model));
+    }
+    rest().await;
+    let name = format!("{size} clusters, a tenth with silent metads");
+    latency::measure(rig, &edited, &name, figures).await?;
+    figures.add(format!("{name}: peak memory (MiB)"), rig.peak_mebibytes()?);
+    Ok(())
+}
+
+fn silence_metads(cluster: &Cluster, model: &mut Model) {
+    let Cluster { name, namespace, .. } = cluster;
+    for ordinal in 0..3 {
+        let pod = cluster.pod_name(Metad, ordinal);
+        let metad =
+            Addr::new(format!("{pod}.{name}-metad-headless.{namespace}.svc.cluster.local"), 9559);
+        model.freeze(&metad);
+        assert!(model.is_frozen(&metad), "{metad:?} does not run");
+    }
+}

@@ -1,0 +1,48 @@
+//! Every manifest that the manual shows, and every sample that it points to, works.
+
+mod surroundings;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use nebula_scenarios::merge;
+use serde_json::Value;
+
+fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+fn files_in(folder: &str) -> Result<Vec<PathBuf>> {
+    fs::read_dir(in_repository(folder))?.map(|entry| Ok(entry?.path())).collect()
+}
+
+fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+#[tokio::test]
+async fn every_manifest_in_the_manual_becomes_ready() -> Result<()> {
+    let read = |path: &Path| anyhow::Ok(serde_yaml::from_str::<Value>(&fs::read_to_string(path)?)?);
+    let mut clusters = Vec::new();
+    for sample in files_in("config/samples")? {
+        clusters.push((stem(&sample), read(&sample)?));
+    }
+    let samples = clusters.len();
+
+    for page in [files_in("docs")?, vec![in_repository("README.md")]].concat() {
+        for (index, rest) in fs::read_to_string(&page)?.split("```yaml\n").skip(1).enumerate() {
+            let name = format!("{}-{index}", stem(&page));
+            let (block, _) = rest.split_once("```").context(name.clone())?;
+            // A page shows only the fields that it is about.
+            let mut cluster = read(&in_repository("config/samples/minimal.yaml"))?;
+            merge(&mut cluster, &serde_yaml::from_str(block).context(name.clone())?);
+            clusters.push((name, cluster));
+        }
+    }
+    ensure!(samples > 0 && clusters.len() > samples, "no manifest was found");
+
+    surroundings::ensure_all_become_ready(clusters).await
+}
