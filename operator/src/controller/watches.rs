@@ -180,10 +180,7 @@ struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    fn api<K: Resource>(self, resource: &K::DynamicType) -> kube::Api<K>
-    where
-        K: Namespaced,
-    {
+    fn api<K: Namespaced>(self, resource: &K::DynamicType) -> kube::Api<K> {
         match self.namespace {
             Some(namespace) => K::in_namespace(self.client.clone(), namespace, resource),
             None => kube::Api::all_with(self.client.clone(), resource),

@@ -7,7 +7,7 @@ use nebula_crds::Component::{self, Metad, Storaged};
 
 use super::{Action, ClaimRef, Planner, PodRef, Reason, Why, movement::Storage, roll};
 use crate::{
-    facts::{Catalogue, Need, StorageHost},
+    facts::{Catalogue, Need, Pod, PodState, StorageHost},
     names::is_data_template,
 };
 
@@ -55,6 +55,11 @@ pub(super) fn lost_members(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
 /// config, a node that is merely unreachable and a zone without nodes are none of those.
 fn is_lost(p: &mut Planner<'_>, component: Component, ordinal: u32) -> bool {
     let pod = p.pod(component, ordinal);
+    // A new pod may yet get a node, and asking about the volumes of each would cost a request.
+    let awaits_scheduler = |pod: &Pod| pod.node.is_none() && pod.state == PodState::Starting;
+    if component == Metad && pod.is_some_and(awaits_scheduler) {
+        return false;
+    }
     let has_good_node = pod.and_then(|pod| p.node_of(pod)).is_some_and(|node| !node.out_of_service);
     let data = p
         .objects(component)

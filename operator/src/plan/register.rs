@@ -64,7 +64,7 @@ pub(super) fn register(
         return false;
     }
 
-    let mut registers = false;
+    let (mut registers, mut founded) = (false, BTreeSet::new());
     for ordinal in due {
         let zone = match zoning.is_on() {
             false => None,
@@ -73,6 +73,11 @@ pub(super) fn register(
                 zone => zone,
             },
         };
+        // Its first host creates a zone, and a second one beside it would be refused.
+        let is_new = zone.is_some() && catalogue.hosts.iter().all(|host| host.zone != zone);
+        if is_new && !founded.insert(zone.clone()) {
+            continue;
+        }
         let marked = mark(p, Storaged, ordinal, Membership::Joined);
         p.act_in_order([Action::RegisterHost { ordinal, zone }].into_iter().chain(marked));
         registers = true;

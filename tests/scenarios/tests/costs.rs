@@ -28,7 +28,8 @@ async fn creating_a_cluster_and_scaling_it_in_take_few_requests() -> Result<()> 
     let manifest = manifest
         .spec(json!({ "graphd": { "replicas": 2 }, "storaged": { "logVolumeClaim": null } }));
     let cluster = stage.ready(&manifest).await?;
-    ensure_within(&stage.operator_requests()?, 1000, 1000)?;
+    // A claim or pod may be marked once more, if it starts or restarts before it is registered.
+    ensure_within(&stage.operator_requests()?, 40, 130)?;
 
     for space in 0..10 {
         cluster.add_space(&format!("space{space}"), 12, 1)?;
@@ -37,5 +38,5 @@ async fn creating_a_cluster_and_scaling_it_in_take_few_requests() -> Result<()> 
     let before = stage.operator_requests()?.len();
     cluster.scale(3).await?;
     cluster.settle_on(3).await?;
-    ensure_within(&stage.operator_requests()?[before..], 1000, 1000)
+    ensure_within(&stage.operator_requests()?[before..], 22, 90)
 }

@@ -232,7 +232,9 @@ async fn two_peers_that_are_unreachable_or_lost_are_waited_for(stage: &Stage) ->
         stage.local.add_taint(node, OUT_OF_SERVICE, "nodeshutdown", "NoExecute").await?;
     }
     for pod in ["peers-storaged-0 is not", "peers-storaged-1 is not"] {
-        cluster.wait_reason("RebuildRefused", &[pod, "`people` has no caught-up copy"]).await?;
+        cluster
+            .wait_reason("RebuildRefused", &[pod, "`people` has no copy", "known to be caught up"])
+            .await?;
     }
     for node in &nodes {
         stage.local.remove_taint(node, OUT_OF_SERVICE).await?;

@@ -61,12 +61,17 @@ fn secrets(cluster: &Value) -> Result<Vec<Value>> {
     authority.distinguished_name.push(DnType::CommonName, "authority");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
+    let [name, namespace] = ["name", "namespace"].map(|it| cluster["metadata"][it].as_str());
+    let (name, namespace) = name.zip(namespace).context("no name or namespace")?;
+    let names = ["metad", "storaged"].map(|component| {
+        text("serverName", &format!("*.{name}-{component}-headless.{namespace}.svc.cluster.local"))
+    });
+
     let mut contents =
         vec![("caSecret".to_owned(), json!({ text("caCert", "ca.crt"): authority.pem() }))];
     for end in ["server", "client"] {
         let key = KeyPair::generate()?;
-        let certificate =
-            CertificateParams::new([text("serverName", "nebula")])?.signed_by(&key, &authority)?;
+        let certificate = CertificateParams::new(&names[..])?.signed_by(&key, &authority)?;
         let data = json!({
             text(&format!("{end}Cert"), "tls.crt"): certificate.pem(),
             text(&format!("{end}Key"), "tls.key"): key.serialize_pem(),

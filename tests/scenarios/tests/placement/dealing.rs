@@ -48,6 +48,8 @@ async fn nine_hosts_scale_to_7_and_4_evenly_and_keep_their_zones() -> Result<()>
     let settings = json!({ "schedulerName": "nebula-scheduler", "graphd": { "replicas": 4 } });
     pool.create(spread_on_zonal_volumes(manifest).spec(settings)).await?;
     pool.settle_on(9).await?;
+    let refused = pool.model(|model| model.calls().iter().find(|it| it.result.is_err()).cloned());
+    ensure!(refused.is_none(), "hosts raced to create a zone: {refused:?}");
     ensure_graphd_knows_its_zone(&pool).await?;
     pool.create_space("people", 12, 3).await?;
 

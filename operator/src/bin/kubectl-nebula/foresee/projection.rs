@@ -6,7 +6,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use nebula_crds::Component::{self, Metad, Storaged};
+use nebula_crds::{
+    Component::{self, Metad, Storaged},
+    NebulaClusterSpec,
+};
 use nebula_meta_client::proto::ReplicaState;
 use nebula_operator::{
     desired::{Desired, PerComponent},
@@ -253,8 +256,8 @@ impl<'a> Projection<'a> {
         for (_, claim) in claims.filter(|(_, claim)| claim.volume.is_none()) {
             (claim.volume, claim.capacity) = (Some(String::new()), claim.requested);
         }
-        // It starts with the present flags, so there is nothing to compare.
-        self.seen.extra.flags.remove(&(component, ordinal));
+        let values = runtime_flags(&self.seen, &self.desired.spec, self.desired, component);
+        self.seen.extra.flags.insert((component, ordinal), values);
     }
 
     fn read_metad(&mut self) {
@@ -291,20 +294,28 @@ impl<'a> Projection<'a> {
     }
 }
 
-/// Gives each pod the run-time flags of the spec in force, as far as either spec names them.
-pub(super) fn assume_flags(
-    seen: &mut Observed,
-    before: &nebula_crds::NebulaClusterSpec,
-    after: &Desired,
-) {
+/// Gives each pod the run-time flags of the spec in force.
+pub(super) fn assume_flags(seen: &mut Observed, before: &NebulaClusterSpec, after: &Desired) {
     for component in Component::ALL {
-        let objects = &seen.objects.components[component];
-        let once_set = objects.flag_files.iter().flat_map(|files| &files.runtime_flags);
-        let values = once_set.chain(after.spec.config(component).0.keys()).filter_map(|flag| {
-            Some((flag.clone(), flags::runtime_value(before, component, flag)?.to_owned()))
-        });
-        let values: BTreeMap<_, _> = values.collect();
-        let pods = objects.pods.keys().map(|ordinal| ((component, *ordinal), values.clone()));
-        seen.extra.flags.extend(pods);
+        let values = runtime_flags(seen, before, after, component);
+        let pods = seen.objects.components[component].pods.keys();
+        seen.extra.flags.extend(pods.map(|ordinal| ((component, *ordinal), values.clone())));
     }
+}
+
+/// What a daemon has under `spec`, of the run-time flags that were ever set or are now wanted.
+fn runtime_flags(
+    seen: &Observed,
+    spec: &NebulaClusterSpec,
+    desired: &Desired,
+    component: Component,
+) -> BTreeMap<String, String> {
+    let files = &seen.objects.components[component].flag_files;
+    let once_set = files.iter().flat_map(|files| &files.runtime_flags);
+    let names = once_set.chain(desired.spec.config(component).0.keys());
+    names
+        .filter_map(|flag| {
+            Some((flag.clone(), flags::runtime_value(spec, component, flag)?.into()))
+        })
+        .collect()
 }
