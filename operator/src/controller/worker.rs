@@ -11,7 +11,10 @@ use futures::FutureExt;
 use jiff::Timestamp;
 use nebula_crds::Finding;
 use nebula_meta_client::{Client, Gateway};
-use tokio::task::JoinHandle;
+use tokio::{
+    task::JoinHandle,
+    time::{sleep, timeout},
+};
 use tracing::Instrument;
 
 use super::{Metrics, events};
@@ -26,6 +29,8 @@ use crate::{
 
 /// Lets the changes of one burst, such as a StatefulSet's new pods, share a pass.
 const DEBOUNCE: Duration = Duration::from_millis(20);
+/// While objects keep changing, as when pods start, passes are at most this far apart.
+const SLOWEST_PACE: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(20);
 /// How often a shard that stands aside looks at the lease of the one that acts.
@@ -54,6 +59,8 @@ struct Passes {
     /// The severities and reasons that have been told, so that each wait is told once.
     told: BTreeSet<(String, String)>,
     retry: Duration,
+    /// The least time between passes that changes of objects cause.
+    pace: Duration,
     /// The other shard that acts on the cluster, if one does.
     yields_to: Option<String>,
 }
@@ -82,6 +89,7 @@ impl Worker {
             timers: Timers::new(),
             told: known.unwrap_or_default(),
             retry: FIRST_RETRY,
+            pace: DEBOUNCE,
             yields_to: None,
         };
         let span = tracing::error_span!("cluster", cluster = format!("{}/{}", key.0, key.1));
@@ -100,6 +108,8 @@ impl Passes {
             // This pass covers whatever has changed until now.
             wake.notified().now_or_never();
             let started = Instant::now();
+            let generation =
+                self.shared.cache.cluster(&self.key).map_or(0, |it| it.lifecycle().generation);
             let outcome = AssertUnwindSafe(Box::pin(self.pass())).catch_unwind().await;
             self.session.end_pass();
             let (next, failed) = match outcome {
@@ -121,9 +131,14 @@ impl Passes {
             };
             self.retry = if failed { (self.retry * 2).min(LONGEST_RETRY) } else { FIRST_RETRY };
             self.metrics.count_pass(started.elapsed(), failed);
-            if tokio::time::timeout(next, wake.notified()).await.is_ok() {
-                tokio::time::sleep(DEBOUNCE).await;
-            }
+            let change = async {
+                wake.notified().await;
+                // A person waits for the answer to an edit, so that does not keep to the pace.
+                let edited = self.shared.cache.edited(&self.key, generation);
+                timeout(self.pace.saturating_sub(started.elapsed()), edited).await.ok();
+                sleep(DEBOUNCE).await;
+            };
+            timeout(next, change).await.ok();
         }
     }
 
@@ -166,6 +181,7 @@ impl Passes {
         done.iter().for_each(|(_, action)| tracing::info!("{action}"));
         events::publish_actions(&self.shared, &*self.session.cluster()?, &done).await;
         let outcome = outcome?;
+        self.pace = (outcome.desired.spec.storage_heartbeat() / 20).min(SLOWEST_PACE);
         self.metrics.set_cluster(
             &self.key,
             &outcome.status,
