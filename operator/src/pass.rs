@@ -17,8 +17,9 @@ const STEPS_AT_ONCE: usize = 8;
 /// A host that goes OFFLINE shows in status within this time and the length of a pass.
 const SLOWEST_POLL: Duration = Duration::from_secs(25);
 const QUICKEST_POLL: Duration = Duration::from_millis(100);
-/// Mere progress reaches status no more often than this.
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
+/// Mere progress reaches status once a heartbeat, within these bounds.
+const QUICKEST_PROGRESS: Duration = Duration::from_secs(2);
+const SLOWEST_PROGRESS: Duration = Duration::from_secs(10);
 /// The keys of the two timers that the pass keeps beside the planner's.
 const STATUS_WRITTEN: u64 = 0;
 const JOB_SUBMITTED: u64 = 1;
@@ -146,7 +147,9 @@ pub async fn run_noting<W: World>(
 
     let status = report::status(&desired, &seen, &plan, &stored);
     if status != stored && !done.contains(&Action::RemoveFinalizer) {
-        match age(STATUS_WRITTEN).and_then(|age| PROGRESS_INTERVAL.checked_sub(age)) {
+        match age(STATUS_WRITTEN)
+            .and_then(|age| progress_interval(&desired, &plan).checked_sub(age))
+        {
             Some(due) if report::differs_in_progress_only(&status, &stored) => {
                 next = next.min(due.max(QUICKEST_POLL));
             }
@@ -171,6 +174,14 @@ async fn take<'a, W: World>(
         }
     }
     (step, None)
+}
+
+/// Moving data is what people sit and watch.
+fn progress_interval(desired: &Desired, plan: &Plan) -> Duration {
+    match plan.movement {
+        Some(_) => QUICKEST_PROGRESS,
+        None => desired.spec.storage_heartbeat().clamp(QUICKEST_PROGRESS, SLOWEST_PROGRESS),
+    }
 }
 
 /// No watch reports the effect of these.

@@ -25,6 +25,8 @@ use crate::{
 const READS_AT_ONCE: usize = 16;
 /// Flags seldom change by themselves, so they are read again only after this many heartbeats.
 const FLAGS_LAST_FOR: u32 = 6;
+/// Pods are missing for long when the control plane is busy, and listing events adds to its load.
+const FAILURES_LAST_FOR: u32 = 6;
 
 type Flags = BTreeMap<String, String>;
 
@@ -36,6 +38,12 @@ pub(super) struct Readings(Mutex<Kept>);
 struct Kept {
     volumes: BTreeMap<String, Option<NodeSelector>>,
     flags: BTreeMap<(Component, u32), FlagReading>,
+    create_failures: Option<(Instant, Vec<CreateFailure>)>,
+}
+
+struct CreateFailure {
+    workload_uid: String,
+    cause: String,
 }
 
 struct FlagReading {
@@ -87,7 +95,7 @@ impl Session {
                 (Need::Volumes, _) => extra.volumes = self.volumes(objects).await,
                 (Need::StorageClasses, _) => extra.storage_classes = self.storage_classes().await,
                 (Need::CreateFailures, _) => {
-                    extra.create_failures = self.create_failures(objects).await
+                    extra.create_failures = self.create_failures(desired, objects).await
                 }
                 (Need::Flags, _) => extra.flags = self.flags(desired, objects).await,
                 (Need::Sizes, Some(catalogue)) => {
@@ -152,28 +160,36 @@ impl Session {
         Some(classes.ok()?.into_iter().filter_map(expands).collect())
     }
 
-    /// A pod that is refused leaves no trace but an event on its StatefulSet.
-    async fn create_failures(&self, objects: &Objects) -> PerComponent<Option<String>> {
-        let path = format!("/api/v1/namespaces/{}/events", self.key.0);
-        let events = self
-            .shared
-            .api
-            .list::<Event>(
-                &path,
-                &[("fieldSelector", "reason=FailedCreate,involvedObject.kind=StatefulSet")],
-            )
-            .await;
-        let events = events.unwrap_or_default();
-        PerComponent::from_fn(|component| {
+    async fn create_failures(
+        &self,
+        desired: &Desired,
+        objects: &Objects,
+    ) -> PerComponent<Option<String>> {
+        let lifetime = desired.spec.storage_heartbeat() * FAILURES_LAST_FOR;
+        let known = self.readings.kept().create_failures.take();
+        let (at, failures) = match known.filter(|(at, _)| at.elapsed() < lifetime) {
+            Some(known) => known,
+            None => (Instant::now(), self.list_create_failures().await),
+        };
+        let causes = PerComponent::from_fn(|component| {
             let uid = &objects.components[component].workload.as_ref()?.uid;
-            let about_it =
-                events.iter().filter(|event| event.involved_object.uid.as_ref() == Some(uid));
-            let message = about_it
-                .max_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0))?
-                .message
-                .as_deref()?;
-            Some(message.rsplit("forbidden: ").next().unwrap_or(message).to_owned())
-        })
+            Some(failures.iter().rfind(|failure| failure.workload_uid == *uid)?.cause.clone())
+        });
+        self.readings.kept().create_failures = Some((at, failures));
+        causes
+    }
+
+    /// A pod that is refused leaves no trace but an event on its StatefulSet. Oldest first.
+    async fn list_create_failures(&self) -> Vec<CreateFailure> {
+        let path = format!("/api/v1/namespaces/{}/events", self.key.0);
+        let query = [("fieldSelector", "reason=FailedCreate,involvedObject.kind=StatefulSet")];
+        let mut events = self.shared.api.list::<Event>(&path, &query).await.unwrap_or_default();
+        events.sort_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0));
+        let failure = |event: Event| {
+            let cause = event.message?.rsplit("forbidden: ").next()?.to_owned();
+            Some(CreateFailure { workload_uid: event.involved_object.uid?, cause })
+        };
+        events.into_iter().filter_map(failure).collect()
     }
 
     async fn flags(

@@ -69,6 +69,10 @@ fn of_pod(p: &mut Planner<'_>, component: Component, ordinal: u32, pod: &Pod) ->
     let message = match &pod.state {
         _ if pod.terminating => return (Cause::Starting, String::new()),
         PodState::ImageUnavailable(image) => return (Cause::Image(image.clone()), String::new()),
+        // graphd gives up and exits when metad keeps it waiting, so the fault is not its own.
+        PodState::Crashing(_) if component == Component::Graphd && p.seen.meta.is_err() => {
+            return (Cause::Starting, String::new());
+        }
         PodState::Crashing(cause) => return (Cause::Crash(cause.clone()), String::new()),
         PodState::Unschedulable(message) => message,
         PodState::Gated | PodState::Starting | PodState::Running { .. } => {

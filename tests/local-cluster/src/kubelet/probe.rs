@@ -1,6 +1,7 @@
 //! Readiness probes, really sent, but at a pace that suits tests.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,10 +11,21 @@ use k8s_openapi::api::core::v1::{Container, Probe};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 const QUICK_PERIOD: Duration = Duration::from_millis(200);
 const SETTLED_PERIOD: Duration = Duration::from_secs(1);
+/// Between any two probes of this process, or those of a large fleet would take a whole core.
+const LEAST_GAP: Duration = Duration::from_millis(3);
+
+static NEXT_TURN: LazyLock<Mutex<Instant>> = LazyLock::new(|| Mutex::new(Instant::now()));
+
+fn take_turn() -> Instant {
+    let mut next = crate::lock(&NEXT_TURN);
+    let turn = Instant::now().max(*next);
+    *next = turn + LEAST_GAP;
+    turn
+}
 
 /// Yields a container's readiness whenever it changes, and never ends. It starts unready.
 pub(super) fn readiness(container: &Container, ip: Ipv4Addr) -> Result<BoxStream<'static, bool>> {
@@ -82,6 +94,7 @@ impl Prober {
     }
 
     async fn passes(&self) -> bool {
+        sleep_until(take_turn()).await;
         matches!(timeout(self.timeout, self.send()).await, Ok(Ok(())))
     }
 

@@ -42,7 +42,8 @@ pub(crate) async fn run(rig: &mut Rig<'_>, size: usize, figures: &mut Figures) -
     for cluster in &clusters {
         cluster.add_space("people", 12, 3)?;
     }
-    rest().await;
+    // The new spaces' leaders take longer than a rest to reach status.
+    tokio::time::sleep(QUIET).await;
 
     let mark = rig.mark()?;
     tokio::time::sleep(QUIET).await;
