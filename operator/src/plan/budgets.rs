@@ -70,11 +70,15 @@ fn label_members(p: &mut Planner<'_>, component: Component) {
             .catalogue()
             .filter(|_| component == Storaged)
             .and_then(|catalogue| catalogue.host(ordinal));
-        let serves =
-            pod.is_up() && p.is_member(component, ordinal) && host.is_none_or(|host| host.online);
+        // A metad that has just come back calls every host OFFLINE, and a pod without the label is
+        // outside the budget. So raft has the last word on a host with data.
+        let is_offline = host.is_some_and(|host| !host.online);
+        let holds_data = host.is_some_and(|host| host.copies > 0);
+        let serves = pod.is_up() && p.is_member(component, ordinal) && (!is_offline || holds_data);
         let start = pod.running_since().filter(|_| serves).map(|since| since.as_second());
-        let since = start
-            .filter(|start| pod.caught_up == Some(*start) || has_caught_up(p, component, ordinal));
+        let since = start.filter(|start| {
+            (pod.caught_up == Some(*start) && !is_offline) || has_caught_up(p, component, ordinal)
+        });
         if start.is_some() && since.is_none() {
             behind.push(ordinal);
         }

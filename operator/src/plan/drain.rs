@@ -81,11 +81,14 @@ fn shortfall(catalogue: &Catalogue, space: &Space, replicas: u32) -> Option<Reas
 
 /// The job that empties the leaving hosts in one space.
 pub(super) fn wish(p: &Planner<'_>, catalogue: &Catalogue, space: &Space) -> Result<Wish, Reason> {
+    // metad picks targets without regard to liveness, so a dead host that stays is named too.
+    let unusable =
+        |host: &StorageHost| p.is_leaving(host) || (host.ordinal.is_some() && !host.online);
     for partition in &space.partitions {
         let copies = || partition.hosts.iter().map(|index| catalogue.at(*index));
         let lacks_majority =
             copies().filter(|host| host.online).count() * 2 <= partition.hosts.len();
-        if lacks_majority && copies().any(|host| p.is_leaving(host)) {
+        if lacks_majority && copies().any(unusable) {
             let hosts = copies().filter(|host| !host.online).map(StorageHost::name).collect();
             return Err(Reason::DrainBlocked {
                 space: space.name.clone(),
@@ -95,9 +98,6 @@ pub(super) fn wish(p: &Planner<'_>, catalogue: &Catalogue, space: &Space) -> Res
         }
     }
     let left = copies_to_move(p, catalogue, space);
-    // metad picks targets without regard to liveness, so a dead host that stays is named too.
-    let unusable =
-        |host: &StorageHost| p.is_leaving(host) || (host.ordinal.is_some() && !host.online);
     let holder =
         catalogue.hosts_of(space).find(|host| p.is_leaving(host) && space.copies_on(host) > 0);
 

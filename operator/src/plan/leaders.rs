@@ -23,13 +23,23 @@ pub(super) fn hand_over(
 ) -> bool {
     let mut leads: BTreeMap<_, _> =
         catalogue.ours().map(|(ordinal, host)| (ordinal, host.leads)).collect();
+    // Two hosts that both give up their leaders would pass them to and fro for ever.
+    let gives_up = |action: &Action| match action {
+        Action::HandOverLeaders { ordinal, .. } => Some(*ordinal),
+        Action::DeletePod { pod, .. } | Action::EvictPod { pod, .. } => {
+            (pod.component == Storaged).then_some(pod.ordinal)
+        }
+        _ => None,
+    };
+    let going: Vec<_> = p.plan.actions().filter_map(gives_up).collect();
     let mut to = BTreeMap::new();
     for (space, partition) in partitions {
         let peers = partition.hosts.iter().map(|index| catalogue.at(*index));
         let peers = peers
             .filter(|peer| raft.copy_caught_up(catalogue, peer, space, partition))
             .filter_map(|peer| peer.ordinal);
-        let peers = peers.filter(|peer| *peer != ordinal && !avoid.contains(peer));
+        let peers =
+            peers.filter(|peer| *peer != ordinal && !avoid.contains(peer) && !going.contains(peer));
         // One that is still to restart would only have to hand it on again.
         if let Some(peer) =
             peers.min_by_key(|peer| (p.plan.stale[Storaged].contains_key(peer), leads[peer]))

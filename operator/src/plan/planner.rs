@@ -120,14 +120,14 @@ impl<'a> Planner<'a> {
         wanted.filter(|(_, pod)| !pod.terminating).map(|(ordinal, pod)| (*ordinal, pod))
     }
 
-    /// The wanted pods, and the leaving ones that must still run because they hold data.
+    /// The wanted pods, and the leaving ones whose hosts metad still has.
     pub(super) fn needed_pods(&self, component: Component) -> Vec<(u32, &'a Pod)> {
         let holders = self.catalogue().filter(|_| component == Component::Storaged);
         let is_needed = |ordinal: u32| {
             ordinal < self.wanted(component)
                 || holders
                     .and_then(|catalogue| catalogue.host(ordinal))
-                    .is_some_and(|host| host.copies > 0)
+                    .is_some_and(|host| host.is_registered() || host.copies > 0)
         };
         let pods = self.objects(component).pods.iter().map(|(ordinal, pod)| (*ordinal, pod));
         pods.filter(|(ordinal, _)| is_needed(*ordinal)).collect()

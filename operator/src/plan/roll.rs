@@ -104,10 +104,12 @@ fn others_are_back(p: &Planner<'_>, component: Component, target: u32) -> Result
         Some(pod) => !pod.is_up(),
         None => component == Graphd || p.is_member(component, *ordinal),
     };
-    let away = p.pod_names(
-        component,
-        (0..p.wanted(component)).filter(|ordinal| *ordinal != target).filter(is_away),
-    );
+    // The budget counts a leaving host until it is dropped, and would refuse the eviction.
+    let hosts =
+        p.catalogue().filter(|_| component == Storaged).into_iter().flat_map(|it| it.ours());
+    let leaving = hosts.filter(|(_, host)| host.is_registered() && p.is_leaving(host));
+    let all = (0..p.wanted(component)).chain(leaving.map(|(ordinal, _)| ordinal));
+    let away = p.pod_names(component, all.filter(|ordinal| *ordinal != target).filter(is_away));
     if away.0.is_empty() { Ok(()) } else { Err(format!("{away} must be ready first")) }
 }
 

@@ -46,6 +46,15 @@ fn large_enough(p: &Planner<'_>) -> u32 {
             .main_claim(**ordinal)
             .is_some_and(|(_, claim)| claim.membership == Some(Membership::Joined))
     };
+    // The new claim of a rebuilt host has no mark at first.
+    let holds_data = |ordinal: &&u32| match p.catalogue() {
+        Some(catalogue) => catalogue.host(**ordinal).is_some_and(|host| host.copies > 0),
+        None => {
+            let name = p.desired.names.pod(Component::Storaged, **ordinal);
+            p.seen.status.storaged.hosts.iter().any(|it| it.name == name && it.partitions > 0)
+        }
+    };
     let pods = objects.pods.iter().filter(|(_, pod)| !pod.terminating).map(|(ordinal, _)| ordinal);
-    objects.claims.keys().filter(joined).chain(pods).max().map_or(0, |last| last + 1)
+    let holders = objects.claims.keys().filter(|ordinal| joined(ordinal) || holds_data(ordinal));
+    holders.chain(pods).max().map_or(0, |last| last + 1)
 }

@@ -5,7 +5,7 @@
 
 #[path = "install/helm.rs"]
 mod helm;
-#[path = "manual/surroundings.rs"]
+#[path = "basics/surroundings.rs"]
 mod surroundings;
 
 use std::{

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use nebula_crds::{
     Component::{Graphd, Storaged},
-    Movement,
+    Movement, NebulaCluster,
 };
 use nebula_local_cluster::wait_for;
 use nebula_scenarios::{Manifest, MetaWrite, Stage, patience};
-use nebula_stand_in::{Model, SpaceId};
+use nebula_stand_in::{JobStatus, Model, SpaceId};
 use serde_json::json;
 
 use crate::scene::{Scene, moving_job, stage};
@@ -18,6 +18,7 @@ async fn settings_are_obeyed_and_progress_is_shown() -> Result<()> {
     play!(
         claims_are_retained(&stage),
         paused(&stage),
+        a_pause_stops_jobs_only_on_request(&stage),
         two_spaces_at_a_time(&stage),
         leaders_return_after_a_restart(&stage),
     )
@@ -67,6 +68,31 @@ async fn paused(stage: &Stage) -> Result<()> {
     scene.settle_on(3).await?;
     ensure!(scene.pods(Graphd).await?.len() == 2, "graphd was not scaled");
     Ok(())
+}
+
+async fn a_pause_stops_jobs_only_on_request(stage: &Stage) -> Result<()> {
+    let (scene, people) = Scene::with_people(stage, "stop", Manifest::with_hosts(4)).await?;
+    scene.model(|model| model.hold_moves(people));
+    scene.scale(3).await?;
+    scene.wait_model("data to move", |model| moving_job(model, people)).await?;
+    let stop_jobs = |value: Option<&str>| {
+        let annotations = json!({ "nebula-graph.io/stop-jobs": value });
+        scene
+            .patch::<NebulaCluster>("nebula", json!({ "metadata": { "annotations": annotations } }))
+    };
+
+    scene.edit(json!({ "paused": true })).await?;
+    scene.wait_reason("Paused", &[]).await?;
+    ensure!(!scene.meta_writes().contains(&MetaWrite::Stop), "a mere pause stopped the job");
+
+    stop_jobs(Some("true")).await?;
+    let is_stopped = |model: &Model| model.jobs().any(|job| job.status == JobStatus::Stopped);
+    scene.wait_model("the job to be stopped", |model| is_stopped(model).then_some(())).await?;
+
+    scene.model(|model| model.release_moves(people));
+    stop_jobs(None).await?;
+    scene.edit(json!({ "paused": false })).await?;
+    scene.settle_on(3).await
 }
 
 async fn wait_movement(scene: &Scene<'_>, moved: i32, left: i32) -> Result<()> {

@@ -20,12 +20,16 @@ impl World {
                     (SafeJobs, job.is_some_and(|job| history.foreign_jobs.contains(&job.id)))
                 }
                 Trap::LandedOnUnregisteredHost(_) => (DrainFirst, false),
-                Trap::PartitionLost(..) => (DrainFirst, history.data_was_destroyed),
+                Trap::PartitionLost(space, _) => {
+                    let came_too_late = history.spaces_on_doomed_volumes.contains(space);
+                    (DrainFirst, history.data_was_destroyed || came_too_late)
+                }
                 Trap::VolumeErased(..) => (SameCatalogue, false),
                 Trap::CatalogueReplaced => (SameCatalogue, history.orphaned_volumes.is_some()),
             };
             rule.demands(is_excused, format_args!("it sprang the trap {trap:?}"))?;
-            self.history.data_was_destroyed |= matches!(trap, Trap::MovedStraightBack(_));
+            self.history.data_was_destroyed |=
+                matches!(trap, Trap::MovedStraightBack(_) | Trap::PartitionLost(..));
         }
         Ok(())
     }

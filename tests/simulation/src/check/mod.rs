@@ -14,7 +14,7 @@ use std::{
 };
 
 use nebula_crds::Component;
-use nebula_stand_in::{JobId, Model, VolumeId};
+use nebula_stand_in::{JobId, Model, SpaceId, VolumeId};
 
 use crate::{manifest::Manifest, world::World};
 
@@ -79,6 +79,8 @@ pub(crate) struct History {
     pub foreign_jobs: BTreeSet<JobId>,
     /// Whether the story itself, not the operator, has destroyed a copy.
     pub data_was_destroyed: bool,
+    /// The spaces that were created after a rebuild had deleted a claim, and before its pod was gone.
+    pub spaces_on_doomed_volumes: BTreeSet<SpaceId>,
     /// Once metad is wiped: the volumes that hold data of the lost catalogue.
     orphaned_volumes: Option<BTreeSet<VolumeId>>,
     /// The newest patch version that each component was ever asked for.

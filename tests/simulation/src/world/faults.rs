@@ -101,7 +101,14 @@ impl World {
         let id = |name| nebula.space_named(name).map(|space| space.id);
         match step {
             Step::CreateSpace(Space(name, partitions, copies)) => {
-                nebula.create_space(&leader?, SpaceSpec::new(name, partitions, copies)).ok()?;
+                let spec = SpaceSpec::new(name, partitions, copies);
+                let space = nebula.create_space(&leader?, spec).ok()?;
+                let mut claims = self.kubernetes.of(Storaged).claims.iter();
+                let is_doomed = claims.any(|(ordinal, claims)| {
+                    claims.values().any(|claim| claim.terminating)
+                        && nebula.is_registered(storaged(*ordinal))
+                });
+                self.history.spaces_on_doomed_volumes.extend(is_doomed.then_some(space));
             }
             Step::DropSpace(name) => nebula.drop_space(&leader?, name).ok()?,
             Step::Fill(name, mebibytes) => nebula.set_partition_bytes(id(name)?, mebibytes << 20),

@@ -3,6 +3,7 @@
 mod balance_jobs;
 mod machinery;
 mod overlapping;
+mod rare;
 mod removing_hosts;
 mod seeded;
 mod traps;

@@ -1,7 +1,5 @@
 //! Every manifest that the manual shows, and every sample that it points to, works.
 
-mod surroundings;
-
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -10,6 +8,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use nebula_scenarios::merge;
 use serde_json::Value;
+
+use crate::surroundings;
 
 fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)

@@ -1,0 +1,7 @@
+//! The operator's main work, with no fault in the way.
+
+mod costs;
+mod lifecycle;
+mod manual;
+mod scaling;
+mod surroundings;

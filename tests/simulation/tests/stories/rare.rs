@@ -1,0 +1,69 @@
+//! Stories that only long runs come upon, shrunk.
+
+use nebula_simulation::{Component::*, Moment::*, Race::NewSpace, Setup, Space, Step::*, Story};
+
+#[track_caller]
+fn assert_keeps_every_rule(story: Story) {
+    assert_eq!(story.run().map(drop), Ok(()), "{story}");
+}
+
+#[test]
+fn a_pod_that_a_bad_template_broke_holds_up_the_roll_until_its_host_is_dropped() {
+    let setup = Setup::hosts(5).zones(2).space("orders", 1, 1);
+    assert_keeps_every_rule(setup.then([BadFlag(Storaged), Until(Joining), Scale(1)]).seed(12239));
+
+    let steps = [BadImage(Storaged), Scale(4), Until(Joining), Scale(1)];
+    assert_keeps_every_rule(Setup::hosts(5).space("orders", 8, 3).then(steps).seed(16321));
+}
+
+#[test]
+fn a_host_that_was_suspended_in_mid_rebuild_gets_its_pod_back() {
+    let steps = [Rebuild(3), Until(PodStopping), Suspend(true), Wait(7), Scale(3)];
+    assert_keeps_every_rule(Setup::hosts(4).space("orders", 6, 3).narrow().then(steps).seed(18128));
+}
+
+#[test]
+fn two_hosts_to_rebuild_do_not_hand_leaders_to_each_other() {
+    let setup = Setup::hosts(6).zones(3).space("orders", 8, 3).space("users", 3, 1).auto_balance();
+    let steps = [
+        CreateSpace(Space("late", 4, 3)),
+        AutoBalance(false),
+        Wait(1),
+        DeletePod(Storaged, 0),
+        DrainNode(Metad, 2),
+        Wait(3),
+        Rebuild(4),
+        Until(Joining),
+        Rebuild(5),
+        Until(PodStopping),
+    ];
+    assert_keeps_every_rule(setup.then(steps).seed(18208));
+}
+
+#[test]
+fn budgets_hold_while_a_restarted_metad_calls_every_host_offline() {
+    let setup = Setup::hosts(6).space("orders", 5, 3).one_metad().narrow();
+    let steps = [
+        MidPass(NewSpace(Space("later", 2, 3))),
+        Scale(5),
+        Wait(25),
+        Scale(7),
+        Until(Drained),
+        Scale(9),
+        Until(ClaimGoing),
+        FreezeMetaLeader,
+        Scale(8),
+        Wait(47),
+        KillMetads,
+        Until(PodGone),
+        DrainNode(Storaged, 6),
+        Until(Drained),
+    ];
+    assert_keeps_every_rule(setup.then(steps).seed(23628));
+}
+
+#[test]
+fn no_job_names_a_dead_host_whose_partition_has_no_majority() {
+    let setup = Setup::hosts(6).space("orders", 8, 3).space("users", 5, 3).local_volumes().narrow();
+    assert_keeps_every_rule(setup.then([DestroyNode(Storaged, 2), Scale(5)]).seed(23783));
+}
