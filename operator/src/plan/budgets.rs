@@ -12,7 +12,7 @@ pub(super) fn keep(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
     for component in [Metad, Storaged] {
         let key = (Kind::PodDisruptionBudget, p.desired.names.workload(component));
         let live = p.seen.objects.others.get(&key);
-        label_members(p, component);
+        let any_doubted = label_members(p, component);
         if !is_wanted(p, component) {
             let ours = live.filter(|live| live.owner.as_ref() == Some(&p.desired.uid));
             p.act_in_order(ours.map(|live| Action::DeleteObject { key, uid: live.uid.clone() }));
@@ -27,8 +27,8 @@ pub(super) fn keep(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
             (Metad, None) if live.is_none() => p.wanted(Metad),
             (_, None) => continue,
         };
-        let min_available =
-            members.saturating_sub(u32::from(!storage.is_some_and(|storage| storage.moving)));
+        let is_shut = any_doubted || storage.is_some_and(|storage| storage.moving);
+        let min_available = members.saturating_sub(u32::from(!is_shut));
         let is_current = live.is_some_and(|live| {
             live.applied == Some(min_available.to_string())
                 && live.owner.as_ref() == Some(&p.desired.uid)
@@ -63,28 +63,33 @@ fn is_wanted(p: &mut Planner<'_>, component: Component) -> bool {
     false
 }
 
-fn label_members(p: &mut Planner<'_>, component: Component) {
-    let mut behind = Vec::new();
+/// Returns whether a pod keeps its label although its host is OFFLINE.
+fn label_members(p: &mut Planner<'_>, component: Component) -> bool {
+    let (mut behind, mut any_doubted) = (Vec::new(), false);
     for (&ordinal, pod) in p.objects(component).pods.iter().filter(|(_, pod)| !pod.terminating) {
         let host = p
             .catalogue()
             .filter(|_| component == Storaged)
             .and_then(|catalogue| catalogue.host(ordinal));
-        // A metad that has just come back calls every host OFFLINE, and a pod without the label is
-        // outside the budget. So raft has the last word on a host with data.
-        let is_offline = host.is_some_and(|host| !host.online);
-        let holds_data = host.is_some_and(|host| host.copies > 0);
-        let serves = pod.is_up() && p.is_member(component, ordinal) && (!is_offline || holds_data);
-        let start = pod.running_since().filter(|_| serves).map(|since| since.as_second());
-        let since = start.filter(|start| {
-            (pod.caught_up == Some(*start) && !is_offline) || has_caught_up(p, component, ordinal)
-        });
+        let start = pod.running_since().map(|since| since.as_second());
+        // A metad that has just come back calls every host OFFLINE, and a pod that loses its label
+        // is outside the budget. So one with data keeps it, and the budget is shut instead.
+        let is_doubted = host.is_some_and(|host| !host.online && host.copies > 0)
+            && pod.is_up()
+            && pod.caught_up == start;
+        any_doubted |= is_doubted;
+        let is_online = host.is_none_or(|host| host.online);
+        let serves = pod.is_up() && p.is_member(component, ordinal) && (is_online || is_doubted);
+        let start = start.filter(|_| serves);
+        let since = start
+            .filter(|start| pod.caught_up == Some(*start) || has_caught_up(p, component, ordinal));
         if start.is_some() && since.is_none() {
             behind.push(ordinal);
         }
         mark(p, component, ordinal, pod, since);
     }
     p.say_of(component, behind, Reason::CatchingUp);
+    any_doubted
 }
 
 fn mark(p: &mut Planner<'_>, component: Component, ordinal: u32, pod: &Pod, since: Option<i64>) {

@@ -1,6 +1,7 @@
 //! KeepMajority: who really serves, and what the loss of one more would do.
 
 use nebula_crds::Component::{self, Graphd, Metad, Storaged};
+use nebula_operator::plan::Action;
 use nebula_stand_in::{Addr, Partition};
 
 use super::{Rule::KeepMajority, Verdict};
@@ -13,7 +14,12 @@ use crate::{
 impl World {
     /// For an eviction that a budget of the operator allowed, or that came while it had none.
     pub(crate) fn judge_drain(&self, pod: PodKey) -> Verdict {
-        self.keeps_majority(pod, true)
+        // No budget covers a pod that has yet to be seen caught up, so that a broken one can go.
+        let uid = self.kubernetes.pod(pod).map(|pod| &pod.identity.uid);
+        let was_covered = self.operator.actions.iter().any(|action| {
+            matches!(action, Action::MarkCaughtUp { pod, since: Some(_) } if Some(&pod.identity.uid) == uid)
+        });
+        if was_covered { self.keeps_majority(pod, true) } else { Ok(()) }
     }
 
     /// With `by_budget`, members count whose death nothing in Kubernetes can show yet.
@@ -75,12 +81,18 @@ impl World {
             && pod.is_none_or(|pod| !pod.terminating)
     }
 
-    /// Whether it has no pod to be seen, or a dead node still shows its pod as ready.
+    /// Whether it has no pod to be seen, or its pod looks sound and is not: on a dead node, or with
+    /// a label from before a restart that the operator is in no state to remove.
     fn hides(&self, component: Component, host: &Addr) -> bool {
         let Some(ordinal) = ordinal_of(component, host) else { return true };
-        let (kubernetes, pod) = (&self.kubernetes, (component, ordinal));
-        kubernetes.pod(pod).is_some_and(|pod| pod.ready && !pod.terminating)
-            && kubernetes.machine_of(pod).is_some_and(|index| !kubernetes.machines[index].is_up())
+        let (kubernetes, key) = (&self.kubernetes, (component, ordinal));
+        let Some(pod) = kubernetes.pod(key).filter(|pod| pod.ready && !pod.terminating) else {
+            return false;
+        };
+        let (spec, start) = (&self.resource.manifest, pod.running_since().map(|at| at.as_second()));
+        let is_idle = spec.paused || spec.suspend || self.operator.down_until >= self.now;
+        (is_idle && pod.caught_up.is_some() && pod.caught_up != start)
+            || kubernetes.machine_of(key).is_some_and(|index| !kubernetes.machines[index].is_up())
     }
 
     fn is_caught_up(&self, partition: &Partition, host: &Addr) -> bool {

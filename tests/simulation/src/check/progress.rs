@@ -36,7 +36,8 @@ impl World {
     pub(crate) fn settle(&mut self) {
         let began = self.now;
         let has_settled = |world: &Self| {
-            let silent_since = world.operator.last_write.0.max(began);
+            let silent_since =
+                world.operator.last_write.0.max(began).max(world.operator.down_until);
             let may_retry = world.resource.status.ledger.spaces.iter().any(|s| s.attempt.is_some());
             let silence = if may_retry { SILENCE + LONGEST_BACKOFF } else { SILENCE };
             world.now >= silent_since + silence && world.has_converged().is_ok()

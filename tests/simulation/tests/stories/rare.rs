@@ -60,6 +60,10 @@ fn budgets_hold_while_a_restarted_metad_calls_every_host_offline() {
         Until(Drained),
     ];
     assert_keeps_every_rule(setup.then(steps).seed(23628));
+
+    let setup = Setup::hosts(6).space("orders", 13, 3).one_metad().narrow().foreign_host();
+    let steps = [NodeDown(Metad, 0), Until(Dropped), Heal, DrainNode(Storaged, 4), Until(Joining)];
+    assert_keeps_every_rule(setup.then(steps).seed(61166));
 }
 
 #[test]
