@@ -42,10 +42,11 @@ controllerManager:
   logFormat: text
   extraArgs: []
   env: []
+  # Enough for 200 clusters. The limit leaves room for large spaces; see docs/performance.md.
   resources:
     requests:
       cpu: 20m
-      memory: 32Mi
+      memory: 48Mi
     limits:
       memory: 256Mi
   securityContext:

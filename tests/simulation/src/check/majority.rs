@@ -14,10 +14,13 @@ use crate::{
 impl World {
     /// For an eviction that a budget of the operator allowed, or that came while it had none.
     pub(crate) fn judge_drain(&self, pod: PodKey) -> Verdict {
-        // No budget covers a pod that has yet to be seen caught up, so that a broken one can go.
-        let uid = self.kubernetes.pod(pod).map(|pod| &pod.identity.uid);
+        // No budget covers a container that has yet to be seen caught up, so that a broken one can go.
+        let present = self
+            .kubernetes
+            .pod(pod)
+            .map(|pod| (&pod.identity.uid, pod.running_since().map(|at| at.as_second())));
         let was_covered = self.operator.actions.iter().any(|action| {
-            matches!(action, Action::MarkCaughtUp { pod, since: Some(_) } if Some(&pod.identity.uid) == uid)
+            matches!(action, Action::MarkCaughtUp { pod, since } if Some((&pod.identity.uid, *since)) == present)
         });
         if was_covered { self.keeps_majority(pod, true) } else { Ok(()) }
     }
