@@ -87,9 +87,9 @@ pub const TEETH: &[Tooth] = &[
     },
     Tooth {
         rule: KeepMajority,
-        effect: "Rebuilds a member beside a peer that is behind",
-        file: "rebuild.rs",
-        guard: "«extra.raft.copy_caught_up(catalogue, peer, space, partition)»",
+        effect: "Opens the budget before a member has caught up",
+        file: "budgets.rs",
+        guard: "|| «has_caught_up(p, component, ordinal)»",
         instead: "true",
     },
     Tooth {

@@ -31,7 +31,9 @@ async fn plan_a_drain(rig: &Rig<'_>, partitions: usize, figures: &mut Figures) -
     let cluster = rig.one_cluster("large", 30).await?;
     // The job never starts, since moving the data is not the operator's work.
     cluster.model(|model| model.timing.job_start = Duration::from_hours(1));
-    cluster.add_space("large", partitions, 3)?;
+    let space = cluster.add_space("large", partitions, 3)?;
+    // Small enough to fit on the hosts that stay, or the drain is refused.
+    cluster.model(|model| model.set_partition_bytes(space, 1 << 10));
     rest().await;
     let mark = rig.mark()?;
     cluster.scale(24).await?;
