@@ -136,8 +136,12 @@ fn rebuild(
         return reading();
     }
     let claims = p.objects(Storaged).claims_of(ordinal).filter(|(_, claim)| !claim.terminating);
-    let claims =
-        claims.map(|claim| Action::DeleteClaim { claim: ClaimRef::to(Storaged, ordinal, claim) });
+    // If this is cut short, a lost member must still look lost, and that takes a data claim.
+    let mut claims: Vec<_> = claims.collect();
+    claims.sort_by_key(|(template, _)| is_data_template(template) == lost);
+    let claims = claims
+        .into_iter()
+        .map(|claim| Action::DeleteClaim { claim: ClaimRef::to(Storaged, ordinal, claim) });
     // No kubelet is left to finish the deletion on a lost node.
     let grace_seconds = lost.then_some(0);
     let pod = p.pod(Storaged, ordinal).map(|pod| Action::DeletePod {

@@ -39,7 +39,10 @@ impl World {
             let silent_since =
                 world.operator.last_write.0.max(began).max(world.operator.down_until);
             let may_retry = world.resource.status.ledger.spaces.iter().any(|s| s.attempt.is_some());
-            let silence = if may_retry { SILENCE + LONGEST_BACKOFF } else { SILENCE };
+            let may_rebuild =
+                world.resource.status.findings.iter().any(|it| it.reason == "Rebuilding");
+            let silence =
+                if may_retry || may_rebuild { SILENCE + LONGEST_BACKOFF } else { SILENCE };
             world.now >= silent_since + silence && world.has_converged().is_ok()
         };
         if !self.run_until(PATIENCE, has_settled) {

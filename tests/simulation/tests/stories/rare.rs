@@ -71,3 +71,19 @@ fn no_job_names_a_dead_host_whose_partition_has_no_majority() {
     let setup = Setup::hosts(6).space("orders", 8, 3).space("users", 5, 3).local_volumes().narrow();
     assert_keeps_every_rule(setup.then([DestroyNode(Storaged, 2), Scale(5)]).seed(23783));
 }
+
+#[test]
+fn a_rebuild_that_is_cut_short_leaves_no_log_claim_on_the_lost_node() {
+    let setup = Setup::hosts(3).space("users", 4, 3).auto_failover().local_volumes().log_volume();
+    let steps = [
+        Scale(5),
+        Wait(3),
+        Scale(3),
+        Wait(2),
+        LoseReply(10),
+        Until(JobQueued),
+        DestroyNode(Storaged, 1),
+        Until(Drained),
+    ];
+    assert_keeps_every_rule(setup.then(steps).seed(135328));
+}
