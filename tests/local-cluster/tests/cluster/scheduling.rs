@@ -33,7 +33,14 @@ async fn pods_beyond_the_nodes_capacity_stay_pending() -> Result<()> {
     let late = json!({ "nodeName": "a", "containers": [{ "name": "late", "image": "late" }] });
     workloads::create_pod(&cluster, json!({ "name": "late" }), late).await?;
     workloads::scale(&cluster, "storaged", 0).await?;
-    expect(&cluster, Census { running: 0, unschedulable: 0, others: 0, volumes: 5 }).await?;
+    wait_for("the pods to go", PATIENCE, || async {
+        ensure!(pods(&cluster).list(&ListParams::default()).await?.items.is_empty());
+        Ok(())
+    })
+    .await?;
+    // A pod that was Pending may get a volume too, in the room that the first to go leave.
+    let volumes = Api::<PersistentVolume>::all(cluster.client()).list(&Default::default()).await?;
+    ensure!(volumes.items.len() >= 5, "volumes went with their pods");
 
     let claims = Api::<PersistentVolumeClaim>::namespaced(cluster.client(), NAMESPACE);
     claims.delete_collection(&DeleteParams::default(), &ListParams::default()).await?;
