@@ -7,6 +7,7 @@ use nebula_crds::Component::{self, Graphd, Storaged};
 use nebula_local_cluster::wait_for;
 use nebula_operator::names::{ZONE_GATE, annotation};
 use nebula_scenarios::{Manifest, patience};
+use nebula_stand_in::ErrorCode;
 use serde_json::json;
 
 use crate::pool::{Pool, empty_stage, spread_on_zonal_volumes};
@@ -48,8 +49,10 @@ async fn nine_hosts_scale_to_7_and_4_evenly_and_keep_their_zones() -> Result<()>
     let settings = json!({ "schedulerName": "nebula-scheduler", "graphd": { "replicas": 4 } });
     pool.create(spread_on_zonal_volumes(manifest).spec(settings)).await?;
     pool.settle_on(9).await?;
-    let refused = pool.model(|model| model.calls().iter().find(|it| it.result.is_err()).cloned());
-    ensure!(refused.is_none(), "hosts raced to create a zone: {refused:?}");
+    // Each zone is missed once, by the host that then creates it. A race would add refusals.
+    let refused: Vec<_> =
+        pool.model(|model| model.calls().iter().filter_map(|it| it.result.clone().err()).collect());
+    assert_eq!(refused, vec![ErrorCode::ZoneNotFound.into(); 3]);
     ensure_graphd_knows_its_zone(&pool).await?;
     pool.create_space("people", 12, 3).await?;
 
