@@ -9,7 +9,8 @@ use crate::{assert_whole, finding, pod_uids, removes};
 fn a_scale_out_that_finds_no_room_can_be_undone() {
     let mut cluster = Setup::hosts(3).space("orders", 10, 3).auto_balance().start();
 
-    cluster.take([Room(0), Scale(4), Until(Unschedulable), Wait(5)]);
+    // Progress reaches status within ten seconds.
+    cluster.take([Room(0), Scale(4), Until(Unschedulable), Wait(11)]);
     assert!(finding(&cluster, "NoRoom").contains("g-storaged-3"));
 
     cluster.take([Scale(3)]).settle();
@@ -78,7 +79,8 @@ fn a_balance_goes_ahead_without_pods_that_stay_pending_and_again_when_they_run()
 fn a_widened_selector_frees_a_pending_pod_and_restarts_no_other() {
     let mut cluster = Setup::hosts(3).space("orders", 6, 3).narrow().start();
     let running = pod_uids(&cluster);
-    cluster.take([Room(0), Scale(4), Until(Unschedulable), Wait(5)]);
+    // Progress reaches status within ten seconds.
+    cluster.take([Room(0), Scale(4), Until(Unschedulable), Wait(11)]);
     let pending = pod_uids(&cluster).pop();
 
     cluster.take([Widen, Wait(10), Heal]).settle();
