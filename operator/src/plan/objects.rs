@@ -86,8 +86,8 @@ pub(super) fn announce(p: &mut Planner<'_>) {
         Action::WriteFlagFiles { component, .. }
         | Action::CreateWorkload { component, .. }
         | Action::ScaleWorkload { component, .. }
-        | Action::WriteBudget { component, .. }
         | Action::WriteTemplate { component, .. } => Some(names.workload(*component)),
+        Action::WriteBudget { .. } => Some("disruption budgets".into()),
         Action::WriteZoneMap { component, .. } => Some(names.zone_map(*component)),
         Action::RelabelPod { .. } | Action::RelabelClaim { .. } => Some("labels".into()),
         Action::MarkClaim { .. } => Some("claim annotations".into()),
