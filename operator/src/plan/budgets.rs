@@ -27,7 +27,9 @@ pub(super) fn keep(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
             (Metad, None) if live.is_none() => p.wanted(Metad),
             (_, None) => continue,
         };
-        let is_shut = any_doubted || storage.is_some_and(|storage| storage.moving);
+        let is_shut = any_doubted
+            || storage.is_some_and(|storage| storage.moving)
+            || !p.deleted_data_holders(component).0.is_empty();
         let min_available = members.saturating_sub(u32::from(!is_shut));
         let is_current = live.is_some_and(|live| {
             live.applied == Some(min_available.to_string())

@@ -38,6 +38,11 @@ pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
             p.say(Reason::SuspendWouldLoseData(component));
             return false;
         }
+        let holders = p.deleted_data_holders(component);
+        if !holders.0.is_empty() {
+            p.say(Reason::Suspending(format!("{holders} to leave a deleted data claim")));
+            return false;
+        }
     }
     if let Some(catalogue) = p.catalogue().filter(|_| is_intact(p)) {
         let jobs = Jobs::survey(p, catalogue);

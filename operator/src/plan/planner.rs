@@ -14,6 +14,7 @@ use crate::{
     facts::{
         Catalogue, Claim, ComponentObjects, Extra, Need, Node, Observed, Pod, Space, StorageHost,
     },
+    names::is_data_template,
 };
 
 pub(super) struct Planner<'a> {
@@ -154,6 +155,20 @@ impl<'a> Planner<'a> {
             }),
             Component::Graphd => false,
         }
+    }
+
+    /// Whether a member's data claim has been deleted, and lasts only as long as this pod.
+    pub(super) fn holds_deleted_data(&self, component: Component, ordinal: u32) -> bool {
+        let mut claims = self.objects(component).claims_of(ordinal);
+        claims.any(|(template, claim)| claim.terminating && is_data_template(template))
+            && self.is_member(component, ordinal)
+            && self.pod(component, ordinal).is_some_and(|it| it.node.is_some() && !it.terminating)
+    }
+
+    /// The pods that must not be stopped, for their data would go with them.
+    pub(super) fn deleted_data_holders(&self, component: Component) -> List {
+        let ordinals = self.objects(component).pods.keys().copied();
+        self.pod_names(component, ordinals.filter(|o| self.holds_deleted_data(component, *o)))
     }
 
     /// Whether this plan already stops that pod.

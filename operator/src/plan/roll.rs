@@ -58,6 +58,9 @@ fn restart_one(
     }
     let (ordinal, pod, why) = next(p, component).ok_or("they are being replaced")?;
     let name = p.desired.names.pod(component, ordinal);
+    if p.holds_deleted_data(component, ordinal) {
+        return Err(format!("{name} would lose its data, as its claim is deleted"));
+    }
     others_are_back(p, component, ordinal)?;
     if why == Why::Placement && !volumes_can_follow(p, component, ordinal) {
         p.say(Reason::VolumeCannotMove(name.clone()));

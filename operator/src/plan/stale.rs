@@ -76,7 +76,7 @@ fn take_restart_ordinal(p: &mut Planner<'_>, component: Component) {
 /// A pod that does not run is in no majority, and a Pending pod never takes on a new template.
 pub(super) fn replace_idle(p: &mut Planner<'_>, component: Component) {
     let replace = |p: &mut Planner<'_>, ordinal, pod, why| {
-        if !p.stops(component, ordinal) {
+        if !p.stops(component, ordinal) && !p.holds_deleted_data(component, ordinal) {
             p.act(Action::DeletePod {
                 pod: PodRef::to(component, ordinal, pod),
                 why,

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Pod};
+use k8s_openapi::api::{
+    apps::v1::StatefulSet,
+    core::v1::{PersistentVolumeClaim, Pod},
+};
 use nebula_crds::Component::{Metad, Storaged};
 use nebula_scenarios::{Cluster, Manifest, Stage};
 use serde_json::json;
@@ -38,6 +41,7 @@ async fn no_volume_that_may_be_needed_is_deleted() -> Result<()> {
         a_crash_loop_is_not_a_loss(&stage),
         two_peers_that_are_unreachable_or_lost_are_waited_for(&stage),
         a_lost_metad_is_only_reported(&stage),
+        a_pod_on_a_deleted_claim_is_stopped_only_by_a_rebuild(&stage),
     )
 }
 
@@ -171,6 +175,31 @@ async fn a_person_can_ask_for_a_rebuild(stage: &Stage) -> Result<()> {
     let asked: Vec<_> = stops.iter().filter(|stop| stop.addr == cluster.host(0)).collect();
     ensure!(matches!(asked[..], [stop] if stop.led_partitions == 0), "{asked:#?}");
     Ok(())
+}
+
+async fn a_pod_on_a_deleted_claim_is_stopped_only_by_a_rebuild(stage: &Stage) -> Result<()> {
+    let cluster = with_data(stage, &small("doomed", 3)).await?;
+    let (claims, pods) = (cluster.claim_uids().await?, cluster.pod_uids().await?);
+    // A roll would begin with this one.
+    let pod = "doomed-storaged-2";
+    let claim = format!("storaged-data-{pod}");
+    cluster.api::<PersistentVolumeClaim>().delete(&claim, &Default::default()).await?;
+    cluster.wait_reason("ClaimsTerminating", &[pod]).await?;
+    cluster.wait_budget(Storaged, 3, 0).await?;
+
+    cluster.edit(json!({ "storaged": { "env": [{ "name": "TZ", "value": "UTC" }] } })).await?;
+    cluster.wait_reason("Restarting", &[pod, "would lose its data"]).await?;
+    cluster.edit(json!({ "suspend": true })).await?;
+    cluster.wait_reason("Suspending", &[pod, "deleted data claim"]).await?;
+    cluster.edit(json!({ "suspend": false })).await?;
+    stage.local.start_crash_loop("default", pod);
+    cluster.wait_reason("PodsCrashing", &[pod]).await?;
+    cluster.let_operator_look().await?;
+    cluster.ensure_replaced(&pods, &[]).await?;
+
+    stage.local.end_crash_loop("default", pod);
+    cluster.patch::<Pod>(pod, annotation("rebuild", Some("true"))).await?;
+    wait_rebuilt(&cluster, &claims, &[2], 3).await
 }
 
 async fn the_only_copy_is_never_rebuilt(stage: &Stage) -> Result<()> {
