@@ -1,6 +1,8 @@
 //! Scale-ins that cannot work are refused before anything is touched.
 
 use anyhow::{Result, ensure};
+use k8s_openapi::api::core::v1::Event;
+use kube::api::ListParams;
 use nebula_scenarios::{Manifest, Stage, ZONES};
 use serde_json::json;
 
@@ -14,6 +16,7 @@ async fn a_scale_in_that_cannot_work_is_refused_until_it_can() -> Result<()> {
         too_few_zones(&stage),
         a_zone_would_empty(&stage),
         too_little_room(&stage),
+        an_unknown_size_is_no_refusal(&stage),
     )
 }
 
@@ -75,4 +78,21 @@ async fn too_little_room(stage: &Stage) -> Result<()> {
     let larger = json!({ "resources": { "requests": { "storage": "20Gi" } } });
     scene.edit(json!({ "storaged": { "dataVolumeClaims": [larger] } })).await?;
     scene.settle_on(3).await
+}
+
+async fn an_unknown_size_is_no_refusal(stage: &Stage) -> Result<()> {
+    let (scene, people) = Scene::with_people(stage, "unsized", Manifest::with_hosts(4)).await?;
+    scene.model(|model| {
+        model.set_partition_bytes(people, 1 << 30);
+        model.hide_size(people);
+    });
+
+    scene.scale(3).await?;
+    scene.settle_on(3).await?;
+
+    let events =
+        scene.api::<Event>().list(&ListParams::default().fields("reason=SizeUnknown")).await?;
+    let notes: Vec<_> = events.into_iter().filter_map(|event| event.message).collect();
+    ensure!(notes.iter().any(|note| note.contains("`people`")), "{notes:?}");
+    Ok(())
 }

@@ -18,6 +18,7 @@ async fn jobs_and_hosts_of_others_are_told_from_ours() -> Result<()> {
         a_spinning_job(&stage, "spin-of-three", 3),
         leftover_hosts(&stage),
         a_foreign_host(&stage),
+        foreign_hosts_that_leave_no_safe_job(&stage),
     )
 }
 
@@ -59,7 +60,7 @@ async fn start_outside(scene: &Scene<'_>, host: &Addr) -> Result<()> {
         let leader = meta_leader(model)?;
         model.start(Daemon {
             heartbeat: Duration::from_secs(1),
-            volume: Some(VolumeId::new("outside")),
+            volume: Some(VolumeId::new(host.host.clone())),
             ..Daemon::new(Role::Storage, host.clone(), vec![leader.clone()])
         })?;
         if !model.is_registered(host) {
@@ -123,4 +124,19 @@ async fn a_foreign_host(stage: &Stage) -> Result<()> {
         ensure!(model.incidents().is_empty(), "traps were sprung: {:?}", model.incidents());
         Ok(())
     })
+}
+
+/// 39 copies could hang the planner on five hosts and on four, and only ours may pad a job.
+async fn foreign_hosts_that_leave_no_safe_job(stage: &Stage) -> Result<()> {
+    let scene = Scene::empty(stage, "outnumbered", Manifest::with_hosts(2)).await?;
+    for index in 0..4 {
+        start_outside(&scene, &Addr::new(format!("host-{index}.elsewhere.invalid"), 9779)).await?;
+    }
+    scene.create_space("people", 13, 3).await?;
+    let before = scene.footprint().await?;
+
+    scene.scale(1).await?;
+
+    scene.wait_degraded("NoSafeJob", &["`people`", "keep more hosts"]).await?;
+    scene.ensure_left_alone(&before).await
 }

@@ -100,6 +100,33 @@ async fn a_misspelt_image_is_corrected(stage: &Stage) -> Result<()> {
     pool.settle_on(1).await
 }
 
+async fn a_misspelt_priority_class_is_corrected(stage: &Stage) -> Result<()> {
+    let pool = Pool::new(stage, "nameless", &[("a", 1)]).await?;
+    let class = |name: Option<&str>| json!({ "storaged": { "priorityClassName": name } });
+    pool.create(Manifest::with_hosts(1).spec(class(Some("urgnet")))).await?;
+    pool.wait_reason("PodsRejected", &["nameless-storaged-0", "urgnet"]).await?;
+
+    pool.edit(class(None)).await?;
+    pool.settle_on(1).await
+}
+
+async fn a_running_pod_is_not_parted_from_its_volume(stage: &Stage) -> Result<()> {
+    let pool = Pool::new(stage, "rooted", &[("a", 1)]).await?;
+    pool.create(Manifest::with_hosts(1)).await?;
+    pool.settle_on(1).await?;
+    let before = pool.every_uid().await?;
+    stage.local.add_node(pool.node("b", "b", 1).label("disk", "fast")).await?;
+    let disk = |kind: Option<&str>| json!({ "storaged": { "nodeSelector": { "disk": kind } } });
+
+    pool.edit(disk(Some("fast"))).await?;
+    pool.wait_reason("VolumeCannotMove", &["rooted-storaged-0", "widen the placement"]).await?;
+
+    pool.edit(disk(None)).await?;
+    pool.settle_on(1).await?;
+    ensure!(pool.every_uid().await? == before, "a pod was replaced");
+    Ok(())
+}
+
 /// Plays stories side by side, and names every one that fails.
 macro_rules! play {
     ($($story:ident),*) => {{
@@ -118,7 +145,8 @@ async fn pending_pods_follow_the_spec_and_otherwise_stay() -> Result<()> {
         every_component_follows_a_toleration,
         metad_and_graphd_follow_a_node_selector,
         lowered_requests_make_room,
-        a_current_pod_waits_for_a_new_node
+        a_current_pod_waits_for_a_new_node,
+        a_running_pod_is_not_parted_from_its_volume
     )
 }
 
@@ -128,6 +156,7 @@ async fn status_names_each_cause_and_its_remedy_works() -> Result<()> {
         a_misspelt_storage_class_is_corrected,
         a_misspelt_zone_is_corrected,
         a_misspelt_image_is_corrected,
+        a_misspelt_priority_class_is_corrected,
         only_unused_claims_are_released
     )
 }

@@ -59,6 +59,8 @@ pub struct Space {
     pub partitions: Vec<Partition>,
     /// The size of one copy of one partition.
     pub partition_bytes: u64,
+    /// Whether `/rocksdb_property` refuses to tell its size.
+    pub hides_size: bool,
 }
 
 impl Space {

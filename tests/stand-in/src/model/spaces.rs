@@ -88,6 +88,7 @@ impl Model {
                 vid_length: spec.vid_length,
                 partitions: Vec::new(),
                 partition_bytes: DEFAULT_PARTITION_BYTES,
+                hides_size: false,
             };
             if space.zones.is_empty() {
                 space.zones = model.catalogue.zones.keys().cloned().collect();
@@ -175,6 +176,13 @@ impl Model {
     pub fn set_partition_bytes(&mut self, space: SpaceId, bytes: u64) {
         if let Some(space) = self.catalogue.spaces.get_mut(&space) {
             space.partition_bytes = bytes;
+        }
+    }
+
+    /// Makes every storaged refuse to tell the space's size.
+    pub fn hide_size(&mut self, space: SpaceId) {
+        if let Some(space) = self.catalogue.spaces.get_mut(&space) {
+            space.hides_size = true;
         }
     }
 }

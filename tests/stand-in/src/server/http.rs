@@ -96,7 +96,7 @@ fn properties(model: &Model, host: &Addr, query: &str) -> Result<String, String>
     let has_database = model.has_opened(host, space);
     let mut values = Vec::new();
     for property in required("property")?.split(',').filter(|property| !property.is_empty()) {
-        if !has_database || !SIZE_PROPERTIES.contains(&property) {
+        if !has_database || space.hides_size || !SIZE_PROPERTIES.contains(&property) {
             return Err(format!("Property not found: {property}"));
         }
         values.push(json!({ "Engine 0": model.stored_bytes(host, space).to_string() }));
