@@ -2,7 +2,7 @@
 
 use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 use nebula_operator::plan::Action;
-use nebula_stand_in::{Addr, Partition};
+use nebula_stand_in::{Addr, Partition, SpaceId, Trap};
 
 use super::{Rule::KeepMajority, Verdict};
 use crate::{
@@ -52,7 +52,10 @@ impl World {
             Storaged => self.nebula.spaces().try_for_each(|space| {
                 space.partitions.iter().try_for_each(|part| {
                     let group = format_args!("partition {} of `{}`", part.id, space.name);
-                    judge(&group, &part.peers, &|host| self.is_caught_up(part, host))
+                    judge(&group, &part.peers, &|host| {
+                        self.is_caught_up(part, host)
+                            || (by_budget && self.was_sent_back(space.id, part, host))
+                    })
                 })
             }),
         }
@@ -96,6 +99,15 @@ impl World {
         let is_idle = spec.paused || spec.suspend || self.operator.down_until >= self.now;
         (is_idle && pod.caught_up.is_some() && pod.caught_up != start)
             || kubernetes.machine_of(key).is_some_and(|index| !kubernetes.machines[index].is_up())
+    }
+
+    /// Whether a job erased that copy under a running pod, which keeps its label. A job of the
+    /// operator's own that does so breaks SafeJobs.
+    fn was_sent_back(&self, space: SpaceId, partition: &Partition, host: &Addr) -> bool {
+        self.nebula.incidents().iter().any(|incident| {
+            matches!(&incident.trap, Trap::MovedStraightBack(it)
+                if (it.space, it.part, &it.target) == (space, partition.id, host))
+        })
     }
 
     fn is_caught_up(&self, partition: &Partition, host: &Addr) -> bool {
