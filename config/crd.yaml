@@ -1304,6 +1304,8 @@ spec:
             - storaged
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the cluster is.
             properties:
               conditions:

@@ -1312,6 +1312,8 @@ spec:
             - storaged
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: What the cluster is.
             properties:
               conditions:

@@ -18,6 +18,9 @@ pub fn definition() -> Value {
 
     let root = &mut version["schema"]["openAPIV3Schema"];
     tidy(root);
+    // `helm --wait` and Flux take an object with no status for ready. With this default they wait
+    // for the operator's first status, and then for its Ready condition.
+    root["properties"]["status"]["default"] = json!({ "observedGeneration": -1 });
     // On creation only: otherwise an older object could never lose its finalizer.
     root["x-kubernetes-validations"] = json!([{
         "rule": format!(
