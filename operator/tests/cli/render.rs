@@ -46,6 +46,82 @@ fn the_way_a_file_is_saved_changes_nothing() {
     }
 }
 
+/// Two clusters, and what `render` makes of them.
+fn two_clusters() -> ([Value; 2], String) {
+    let texts = [MINIMAL.to_owned(), MINIMAL.replace("name: nebula", "name: second")];
+    let expected = render(texts.join("---\n")).printed();
+    (texts.map(|text| serde_saphyr::from_str(&text).unwrap()), expected)
+}
+
+#[test]
+fn the_way_objects_are_put_together_changes_nothing() {
+    let ([a, b], expected) = two_clusters();
+    let bare =
+        |cluster: &Value| json!({ "metadata": cluster["metadata"], "spec": cluster["spec"] });
+    let typed = json!({ "apiVersion": a["apiVersion"], "kind": "NebulaClusterList", "items": [bare(&a), bare(&b)] });
+    let list = json!({ "apiVersion": "v1", "kind": "List", "items": [a] });
+    let windows = format!("\u{feff}{a:#}\n\u{feff}{b:#}\n").replace('\n', "\r\n");
+    for (form, bytes) in [
+        ("jq", format!("{a:#}\n{b:#}\n").into_bytes()),
+        ("jq -c", format!("{a}\n{b}\n").into()),
+        ("jq -j", format!("{a}{b}").into()),
+        ("jq --tab", format!("{a:#}\n{b:#}\n").replace("  ", "\t").into()),
+        ("a null among them", format!("{a}\nnull\n{b}\n").into()),
+        ("an array", json!([a, b]).to_string().into()),
+        ("a List and an object", format!("{list}\n{b}").into()),
+        ("a list of one kind", typed.to_string().into()),
+        ("JSON as YAML documents", format!("{a:#}\n---\n{b:#}\n").into()),
+        ("JSON with a YAML comment", format!("{} # both\n", json!([a, b])).into()),
+        ("joined Windows files", windows.clone().into()),
+        ("UTF-16", windows.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+    ] {
+        assert_eq!(render(bytes).printed(), expected, "{form}");
+    }
+}
+
+#[test]
+fn json_escapes_mean_what_they_stand_for() {
+    let yaml = format!("{MINIMAL}    annotations: {{note: a/\u{1f600}}}\n");
+    let json = serde_saphyr::from_str::<Value>(&yaml).unwrap().to_string();
+    let escaped = json.replace("/\u{1f600}", r"\/\ud83d\ude00");
+    assert_ne!(escaped, json);
+    assert_eq!(render(escaped).printed(), render(yaml).printed());
+}
+
+#[test]
+fn a_fault_in_a_json_stream_names_its_place() {
+    let ([a, b], _) = two_clusters();
+    let changed = |old, new| format!("{a}\n{}\n", b.to_string().replacen(old, new, 1));
+    for (input, words) in [
+        (changed("\"metad\":", "\"graphd\":"), ["duplicate mapping key `graphd`", "line 2"]),
+        (changed("\"metad\":", "\"metad\""), ["expected `:`", "line 2"]),
+        (changed("\"image\"", "\"imge\""), ["document 2 (NebulaCluster second)", "imge"]),
+        (format!("{a}\n{{\"kind\":"), ["EOF", "line 2"]),
+        (format!("{a}\n\"text\""), ["document 2", "no `kind`"]),
+    ] {
+        render(input).assert_refused(1, &words);
+    }
+}
+
+#[test]
+fn a_folder_gives_its_manifests_in_order_and_a_url_is_refused() {
+    let ([_, second], expected) = two_clusters();
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("render-folder");
+    std::fs::create_dir_all(folder.join("below.yaml")).unwrap();
+    for (name, text) in [
+        ("b.json", second.to_string().as_str()),
+        ("a.yml", MINIMAL),
+        ("README.md", "Not a manifest."),
+        ("below.yaml/c.yaml", MINIMAL),
+    ] {
+        std::fs::write(folder.join(name), text).unwrap();
+    }
+    let mut command = program("render -f");
+    command.arg(folder);
+    assert_eq!(run(command, "").printed(), expected);
+    run(program("render -f https://127.0.0.1/a.yaml"), "").assert_refused(1, &["curl"]);
+}
+
 #[test]
 fn unquoted_flags_and_anchors_mean_what_they_stand_for() {
     let with = |lines: &str| render(format!("{MINIMAL}{lines}")).printed();

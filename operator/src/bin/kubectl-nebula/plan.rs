@@ -1,6 +1,6 @@
 //! `plan`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use kube::ResourceExt;
@@ -20,9 +20,9 @@ pub(crate) struct Arguments {
     /// The cluster. Default: the only one in the namespace. With no change, shows what is left to do.
     #[arg(value_parser = object_name)]
     name: Option<String>,
-    /// A manifest with NebulaClusters, or - for standard input.
+    /// A manifest with NebulaClusters, a folder of them, or - for standard input. It can be repeated.
     #[arg(short, long, value_name = "FILE", conflicts_with_all = ["name", "storaged", "graphd"])]
-    filename: Option<PathBuf>,
+    filename: Vec<PathBuf>,
     #[command(flatten)]
     counts: Counts,
     /// Print for programs.
@@ -36,12 +36,11 @@ pub(crate) async fn run(
     arguments: Arguments,
     chosen_namespace: Option<String>,
 ) -> Result<Exit> {
-    let forecasts = match &arguments.filename {
-        Some(file) => of_file(kubernetes, file, chosen_namespace.as_deref()).await?,
-        None => {
-            let cluster = kubernetes.cluster(arguments.name.as_deref()).await?;
-            vec![arguments.counts.foresee(kubernetes, &cluster).await?]
-        }
+    let forecasts = if arguments.filename.is_empty() {
+        let cluster = kubernetes.cluster(arguments.name.as_deref()).await?;
+        vec![arguments.counts.foresee(kubernetes, &cluster).await?]
+    } else {
+        of_files(kubernetes, &arguments.filename, chosen_namespace.as_deref()).await?
     };
     match (arguments.output, &forecasts[..]) {
         (Some(format), [forecast]) => format.print(forecast)?,
@@ -60,13 +59,13 @@ pub(crate) async fn run(
     Ok(Exit::worst(forecasts.iter().map(Forecast::exit)))
 }
 
-async fn of_file(
+async fn of_files(
     kubernetes: &Kubernetes,
-    file: &Path,
+    files: &[PathBuf],
     chosen: Option<&str>,
 ) -> Result<Vec<Forecast>> {
     let mut forecasts = Vec::new();
-    for mut wanted in read_clusters(&[file.into()], &kubernetes.namespace)? {
+    for mut wanted in read_clusters(files, &kubernetes.namespace)? {
         let (namespace, name) = (wanted.namespace().unwrap_or_default(), wanted.name_any());
         ensure!(object_name(&namespace).is_ok(), "the namespace of {name} is not a valid name");
         ensure!(

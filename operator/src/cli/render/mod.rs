@@ -1,15 +1,13 @@
 //! `nebula-operator render`: checks manifests and prints their objects, with no cluster.
 
+mod files;
+mod json;
 mod schema;
 mod yaml;
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeMap, path::PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, ensure};
 use kube::Resource;
 use nebula_crds::{Component, Invalid, NebulaCluster};
 use schema::{Schema, closest};
@@ -27,7 +25,7 @@ const MOST_FAULTS: usize = 50;
 
 #[derive(clap::Args)]
 pub(super) struct RenderArgs {
-    /// A YAML or JSON file with NebulaClusters, or - for standard input.
+    /// A YAML or JSON file with NebulaClusters, a folder of them, or - for standard input.
     #[arg(short, long, required = true, value_name = "FILE")]
     filename: Vec<PathBuf>,
     /// The namespace of clusters that name none.
@@ -54,7 +52,7 @@ pub(super) fn run(arguments: RenderArgs) -> anyhow::Result<String> {
 pub fn read_clusters(files: &[PathBuf], namespace: &str) -> anyhow::Result<Vec<NebulaCluster>> {
     let (schema, mut clusters, mut faults) = (Schema::new(), Vec::new(), Vec::new());
     for file in files {
-        for (place, manifest) in manifests(file)? {
+        for (place, manifest) in files::objects(file)? {
             match cluster(manifest, &schema, namespace) {
                 Ok(Some(cluster)) => clusters.push(cluster),
                 Ok(None) => eprintln!("note: {place} is not a {KIND}, and is skipped"),
@@ -69,41 +67,6 @@ pub fn read_clusters(files: &[PathBuf], namespace: &str) -> anyhow::Result<Vec<N
     ensure!(faults.is_empty(), "{}", faults.join("\nerror: "));
     ensure!(!clusters.is_empty(), "found no {KIND}; pass a manifest that has one");
     Ok(clusters)
-}
-
-/// Each object in a file, with words for where it is.
-fn manifests(file: &Path) -> anyhow::Result<Vec<(String, Value)>> {
-    let (name, documents) = match file.to_str() {
-        Some("-") => ("standard input".into(), yaml::read(std::io::stdin())),
-        _ => {
-            let opened = File::open(file).context("cannot be opened");
-            (file.display().to_string(), opened.and_then(yaml::read))
-        }
-    };
-    let mut found = Vec::new();
-    for (number, document) in (1..).zip(documents.context(name.clone())?) {
-        unpack(format!("{name}, document {number}"), document, &mut found)?;
-    }
-    Ok(found)
-}
-
-fn unpack(
-    place: String,
-    mut object: Value,
-    found: &mut Vec<(String, Value)>,
-) -> anyhow::Result<()> {
-    let Some(kind) = object["kind"].as_str().map(str::to_owned) else {
-        bail!("{place} is not a Kubernetes object: it has no `kind` at the top level");
-    };
-    if let Some(items) = object.get_mut("items").and_then(Value::as_array_mut)
-        && kind.ends_with("List")
-    {
-        let mut items = (1..).zip(std::mem::take(items));
-        return items.try_for_each(|(n, item)| unpack(format!("{place}, item {n}"), item, found));
-    }
-    let name = object["metadata"]["name"].as_str().unwrap_or("with no name");
-    found.push((format!("{place} ({} {})", kind.escape_debug(), name.escape_debug()), object));
-    Ok(())
 }
 
 /// `None` for an object of another kind.

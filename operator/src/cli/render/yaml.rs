@@ -9,7 +9,7 @@ use serde_saphyr::{Error, UserMessageFormatter};
 const LARGEST_FILE: usize = 4 << 20;
 const DEEPEST_NESTING: usize = 64;
 
-/// The documents in `source`, less the empty ones.
+/// The YAML documents or JSON values in `source`, less the empty ones.
 pub(super) fn read(source: impl Read) -> anyhow::Result<Vec<Value>> {
     let mut bytes = Vec::new();
     source.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes).context("cannot be read")?;
@@ -25,9 +25,13 @@ pub(super) fn read(source: impl Read) -> anyhow::Result<Vec<Value>> {
         },
     };
     // Files that were joined keep their byte order marks.
-    let text = decode(bytes)?.replace("\n\u{feff}", "\n");
-    let mut documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&text, options)
-        .map_err(|error| explain(&error, &text))?;
+    let text = decode(bytes)?.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
+    let mut documents: Vec<Value> = match super::json::read(&text) {
+        Some(values) => values?,
+        None => serde_saphyr::from_multiple_with_options(&text, options)
+            .map_err(|error| explain(&error, &text))?,
+    };
+    documents.retain(|document| !document.is_null());
     documents.iter_mut().for_each(drop_zero_fractions);
     Ok(documents)
 }
