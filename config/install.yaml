@@ -2049,7 +2049,8 @@ metadata:
   namespace: nebula-system
 spec:
   ports:
-  - name: metrics
+  - appProtocol: http
+    name: metrics
     port: 8080
     targetPort: metrics
   selector:
@@ -2238,9 +2239,7 @@ spec:
             - ALL
           readOnlyRootFilesystem: true
       securityContext:
-        runAsGroup: 65532
         runAsNonRoot: true
-        runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
       serviceAccountName: nebula-operator

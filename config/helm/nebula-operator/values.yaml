@@ -7,8 +7,12 @@ image:
     imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The name of the chart's objects. Default: nebula-operator.
+# The name of the chart's objects. The second wins. Default: nebula-operator.
 nameOverride: ""
+fullnameOverride: ""
+# Who picks the user and group ids of the operator's pods and of new clusters' pods. `fixed` asks for
+# the images' ids, and `platform` for none. `auto` is `platform` on OpenShift, and `fixed` elsewhere.
+podUserIds: auto
 # The DNS domain, which is part of each host's identity. Default: cluster.local.
 kubernetesClusterDomain: ""
 # The namespaces to act in, each with a Role of its own. Default: all, with a ClusterRole.
@@ -54,7 +58,7 @@ controllerManager:
     readOnlyRootFilesystem: true
     capabilities:
       drop: [ALL]
-  # On OpenShift, set runAsUser and runAsGroup to null.
+  # Where podUserIds leaves the ids to the platform, 65532 is left out. Any other id is kept.
   podSecurityContext:
     runAsNonRoot: true
     runAsUser: 65532

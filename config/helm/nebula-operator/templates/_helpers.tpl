@@ -1,8 +1,55 @@
 {{- define "operator.name" -}}
-{{ .Values.nameOverride | default "nebula-operator" }}
+{{ .Values.fullnameOverride | default .Values.nameOverride | default "nebula-operator" | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
-{{/* The clusters' network policies admit this name, so nameOverride does not change it. */}}
+{{/*
+`helm upgrade --reuse-values` puts the old chart's defaults in place of values.yaml. The official
+chart's lack whole sections of ours, so each template first fills those in from a copy of values.yaml.
+Otherwise nothing is filled in, because a key that is missing was then set to null on purpose.
+*/}}
+{{- define "operator.completeValues" -}}
+{{- $values := .Values }}
+{{- if not (and $values.admissionPolicy $values.crd $values.leaderElection $values.metrics $values.rbac) }}
+{{- include "operator.fill" (list $values (.Files.Get "files/defaults.yaml" | fromYaml)) }}
+{{- end }}
+{{- end }}
+
+{{/* Gives the first map the keys that only the second has. `merge` would also replace false and 0. */}}
+{{- define "operator.fill" -}}
+{{- $values := first . }}
+{{- range $key, $default := last . }}
+{{- if not (hasKey $values $key) }}
+{{- $_ := set $values $key $default }}
+{{- else if and (kindIs "map" $default) (kindIs "map" (get $values $key)) }}
+{{- include "operator.fill" (list (get $values $key) $default) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* The security contexts of the operator's pod and container, as JSON. */}}
+{{- define "operator.security" -}}
+{{- $pod := .Values.controllerManager.podSecurityContext | default dict | deepCopy }}
+{{- $container := .Values.controllerManager.securityContext | default dict | deepCopy }}
+{{- /* The official chart gives securityContext to the pod, so it may hold fields that only pods have. */}}
+{{- range list "fsGroup" "fsGroupChangePolicy" "seLinuxChangePolicy" "supplementalGroups" "supplementalGroupsPolicy" "sysctls" }}
+{{- if hasKey $container . }}
+{{- $_ := set $pod . (get $container .) }}
+{{- $_ := unset $container . }}
+{{- end }}
+{{- end }}
+{{- /* OpenShift admits only the ids of the namespace's range, or none. */}}
+{{- $ids := .Values.podUserIds | default "auto" }}
+{{- if or (eq $ids "platform") (and (eq $ids "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+{{- range list "runAsUser" "runAsGroup" }}
+{{- if eq (int (get $pod .)) 65532 }}
+{{- $_ := unset $pod . }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toJson (dict "pod" $pod "container" $container) }}
+{{- end }}
+
+{{/* The clusters' network policies admit this name, so no override changes it. */}}
 {{- define "operator.selector" -}}
 app.kubernetes.io/name: nebula-operator
 app.kubernetes.io/instance: {{ .Release.Name | quote }}

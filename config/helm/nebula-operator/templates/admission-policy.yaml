@@ -1,3 +1,4 @@
+{{- include "operator.completeValues" . }}
 {{- if .Values.admissionPolicy.create }}
 {{ .Files.Get "files/admission-policy.yaml" }}
 {{- end }}

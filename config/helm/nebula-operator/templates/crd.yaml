@@ -1,3 +1,4 @@
+{{- include "operator.completeValues" . }}
 {{- /* Helm never upgrades what is in a crds folder, so the CRD is a template. */}}
 {{- if .Values.crd.create }}
 {{- $crd := .Files.Get "files/crd.yaml" | fromYaml }}

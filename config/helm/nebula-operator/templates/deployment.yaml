@@ -1,5 +1,7 @@
+{{- include "operator.completeValues" . }}
 {{- $manager := .Values.controllerManager }}
 {{- $election := .Values.leaderElection }}
+{{- $security := include "operator.security" . | fromJson }}
 {{- $several := gt (int $manager.replicas) 1 }}
 {{- if $manager.create }}
 {{- if and $several (not $election.enabled) }}
@@ -34,7 +36,7 @@ spec:
         "initContainers" $manager.extraInitContainers
         "nodeSelector" .Values.nodeSelector
         "priorityClassName" $manager.priorityClassName
-        "securityContext" $manager.podSecurityContext
+        "securityContext" $security.pod
         "tolerations" .Values.tolerations
         "volumes" $manager.extraVolumes }}
       {{- with $value }}
@@ -69,6 +71,9 @@ spec:
             {{- if .Values.adoptAll }}
             - --adopt-all
             {{- end }}
+            {{- if ne (.Values.podUserIds | default "auto") "auto" }}
+            - --pod-user-ids={{ .Values.podUserIds }}
+            {{- end }}
             {{- range $manager.extraArgs }}
             {{- if regexMatch "^--leader-elect(=|$)" . }}
             {{- fail "set leaderElection.enabled, not --leader-elect in controllerManager.extraArgs" }}
@@ -82,7 +87,7 @@ spec:
           {{- range $field, $value := dict
             "env" $env
             "resources" $manager.resources
-            "securityContext" $manager.securityContext
+            "securityContext" $security.container
             "volumeMounts" $manager.extraVolumeMounts }}
           {{- with $value }}
           {{- dict $field . | toYaml | nindent 10 }}

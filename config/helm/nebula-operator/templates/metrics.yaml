@@ -1,5 +1,6 @@
+{{- include "operator.completeValues" . }}
 {{- if .Values.controllerManager.create }}
-{{- $name := print (include "operator.name" .) "-metrics" }}
+{{- $name := print (include "operator.name" . | trunc 55 | trimSuffix "-") "-metrics" }}
 {{- $monitor := .Values.metrics.serviceMonitor }}
 apiVersion: v1
 kind: Service
@@ -15,6 +16,7 @@ spec:
     - name: metrics
       port: 8080
       targetPort: metrics
+      appProtocol: http
 {{- if $monitor.create }}
 ---
 apiVersion: monitoring.coreos.com/v1

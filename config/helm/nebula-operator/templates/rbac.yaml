@@ -1,3 +1,4 @@
+{{- include "operator.completeValues" . }}
 {{- $name := include "operator.name" . }}
 {{- $namespaces := include "operator.namespaces" . | splitList "," | compact }}
 apiVersion: v1

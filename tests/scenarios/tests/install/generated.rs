@@ -24,7 +24,11 @@ fn keep(path: &str, content: &str) -> Result<()> {
 
 /// The operator chart's objects, the same from any version of Helm, and with no claim to be Helm's.
 async fn plain_manifest() -> Result<String> {
-    let mut objects = template("nebula-operator", OPERATOR_NAMESPACE, &json!({})).await?;
+    // A manifest cannot ask whether it is on OpenShift. With no ids it is admitted there, and runs as
+    // the image's user elsewhere.
+    let no_ids = json!({ "runAsUser": null, "runAsGroup": null });
+    let values = json!({ "controllerManager": { "podSecurityContext": no_ids } });
+    let mut objects = template("nebula-operator", OPERATOR_NAMESPACE, &values).await?;
     for object in &mut objects {
         for labels in ["/metadata/labels", "/spec/template/metadata/labels"] {
             if let Some(labels) = object.pointer_mut(labels) {
@@ -57,6 +61,8 @@ async fn files_are_current() -> Result<()> {
     keep("helm/nebula-operator/files/crd.yaml", &crd)?;
     let policy = fs::read_to_string(config("admission-policy.yaml"))?;
     keep("helm/nebula-operator/files/admission-policy.yaml", &policy)?;
+    let defaults = fs::read_to_string(config("helm/nebula-operator/values.yaml"))?;
+    keep("helm/nebula-operator/files/defaults.yaml", &defaults)?;
     keep("install.yaml", &plain_manifest().await?)
 }
 
