@@ -10,6 +10,9 @@ imagePullSecrets: []
 # as it is. Unset, it is true for a cluster that exists and was not made by this chart. Argo CD and
 # `helm template` cannot see the cluster: set it there.
 officialDefaults: null
+# Values that had no effect under the official chart, such as sslCerts without alpineImage, have none
+# after the upgrade either, until they change. The release notes name them. This applies them all.
+applyIgnoredValues: false
 
 nebula:
   # Default: the chart's appVersion (official: v3.6.0). Set it, or a new chart may upgrade the data.
@@ -31,7 +34,7 @@ nebula:
   alpineImage: ""
   sslCerts: {}
   coredumpPreservation:
-    # It needs a privileged container. Default: false (official: true).
+    # It needs a privileged container. Default: false (official: true, from its 1.8.2).
     enable: null
     maxTimeKept: 72h
     volumeSize: 5Gi
@@ -39,7 +42,8 @@ nebula:
   # graphd, metad, storaged and exporter also take env, podLabels, podAnnotations, nodeSelector,
   # tolerations, affinity, securityContext, podSecurityContext, priorityClassName,
   # serviceAccountName, terminationGracePeriodSeconds, readinessProbe, livenessProbe,
-  # initContainers, sidecarContainers, volumes and volumeMounts.
+  # initContainers, sidecarContainers, volumes and volumeMounts. The first three also take
+  # startupProbe and lifecycle.
   graphd:
     image: vesoft/nebula-graphd
     replicas: 2
@@ -107,8 +111,8 @@ nebula:
 # Merged over the spec, for the fields that have no value above.
 extraSpec: {}
 
-# The operator keeps budgets for metad and storaged that follow replication, and withdraws its own
-# where one of these is on. A minAvailable above 0 wins over maxUnavailable.
+# The operator keeps a budget for each component, and withdraws its own where one of these is on,
+# since a pod under two budgets cannot be evicted. A minAvailable above 0 wins over maxUnavailable.
 pdb:
   graphd: {enable: false, minAvailable: 2, maxUnavailable: 1}
   metad: {enable: false, minAvailable: 3, maxUnavailable: 1}

@@ -1,7 +1,8 @@
+{{- /* The names are the official chart's. The operator's own budgets have no "-pdb" at the end. */}}
 {{- range $component, $budget := .Values.pdb }}
 {{- if $budget.enable }}
-{{- $field := ternary "maxUnavailable" "minAvailable" (has (toString ($budget.minAvailable | default 0)) (list "0" "-1")) }}
-{{- $limit := get $budget $field | toString }}
+{{- $field := ternary "maxUnavailable" "minAvailable" (regexMatch "^(0$|-)" (toString ($budget.minAvailable | default 0))) }}
+{{- $limit := dig $field 1 $budget | toString }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

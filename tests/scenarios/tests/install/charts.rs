@@ -1,19 +1,23 @@
 //! Both charts, from the first install to the uninstall.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{Api, api::ListParams};
 use nebula_crds::{Component::Metad, NebulaCluster};
 use nebula_local_cluster::{NodeSpec, wait_for};
-use nebula_scenarios::{Cluster, Manifest, OPERATOR_NAMESPACE, merge, patience};
+use nebula_scenarios::{Cluster, OPERATOR_NAMESPACE, merge, patience};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::{
-    helm::{config, documents, output},
+    helm::{config, output},
     site::Site,
+    upgrades::no_pod_restarts_when_an_official_release_is_upgraded,
 };
 
 /// The operator's chart as it would have been before `spec.networkPolicy`.
@@ -27,19 +31,31 @@ async fn older_chart(site: &Site) -> Result<PathBuf> {
     Ok(folder.join("nebula-operator"))
 }
 
-/// Installs or upgrades the default cluster, but for quicker heartbeats.
-async fn release_cluster(site: &Site, storaged: u32) -> Result<String> {
+/// Installs or upgrades the default cluster, but for quicker heartbeats. It must be Ready when
+/// `--wait` ends.
+async fn release_cluster(site: &Site, cluster: &Cluster, storaged: u32) -> Result<()> {
     let quick = json!({ "heartbeat_interval_secs": 1 });
     let values = json!({ "nebula": {
         "graphd": { "config": quick },
         "metad": { "config": quick },
         "storaged": { "config": quick, "replicas": storaged },
     }});
-    site.release(&config("helm/nebula-cluster"), "graphs", &values).await
+    let mut command = site.helm().await?;
+    command.args(["upgrade", "--install", "nebula"]).arg(config("helm/nebula-cluster"));
+    command.args(["--namespace", &cluster.namespace, "--values=-", "--wait"]);
+    output(&mut command, &values.to_string()).await?;
+    let status = cluster.status().await?;
+    ensure!(status.is("Ready"), "--wait ended early: {status:#?}");
+    cluster.settle_on(storaged).await.map(drop)
 }
 
 /// Pod Security refuses a pod's creation, so one that exists was admitted.
-async fn wait_pods(site: &Site, namespace: &str, label: &str, count: usize) -> Result<()> {
+pub(crate) async fn wait_pods(
+    site: &Site,
+    namespace: &str,
+    label: &str,
+    count: usize,
+) -> Result<()> {
     let pods = Api::<Pod>::namespaced(site.local.client(), namespace);
     wait_for(&format!("{count} pods with {label}"), patience(), || async {
         let found = pods.list(&ListParams::default().labels(label)).await?.items.len();
@@ -66,25 +82,35 @@ async fn rights_are_narrow(site: &Site) -> Result<()> {
     Ok(())
 }
 
-async fn a_cluster_of_the_official_chart_keeps_its_defaults(site: &Site) -> Result<()> {
-    let mut theirs =
-        Manifest::with_hosts(1).named("nebula-cluster").spec(json!({ "paused": true }));
-    let owned_by_helm = json!({
-        "labels": { "app.kubernetes.io/managed-by": "Helm" },
-        "annotations": { "meta.helm.sh/release-name": "old", "meta.helm.sh/release-namespace": "default" },
-    });
-    merge(&mut theirs.0["metadata"], &owned_by_helm);
-    site.kubectl(&["create", "-f", "-"], &theirs.0.to_string()).await?;
+/// Step 3 of docs/switching.md, over a CRD that the official chart's `crds` folder made.
+async fn take_over_the_crd(site: &Site, chart: &Path) -> Result<()> {
+    let ours = fs::read_to_string(chart.join("files/crd.yaml"))?;
+    let mut theirs: Value = serde_json::from_str(&ours)?;
+    theirs["spec"]["versions"][0]["additionalPrinterColumns"] = json!([]);
+    site.kubectl(&["create", "--field-manager=helm", "-f-"], &theirs.to_string()).await?;
 
-    let mut command = site.helm().await?;
-    command.args(["install", "old"]).arg(config("helm/nebula-cluster"));
-    command.args(["--namespace=default", "--dry-run=server", "--output=json"]);
-    let release: Value = serde_json::from_str(&output(&mut command, "").await?)?;
-    let objects = documents(release["manifest"].as_str().context("no manifest")?)?;
-    let spec = &objects[0]["spec"];
-    ensure!(spec["metad"]["version"] == "v3.6.0", "{spec}");
-    ensure!(spec["coredumpPreservation"].is_object(), "{spec}");
-    Ok(())
+    let manual = fs::read_to_string(config("../docs/switching.md"))?;
+    let command = manual.lines().find_map(|line| line.strip_suffix(" -f config/crd.yaml"));
+    let words = command.context("the manual does not apply the CRD")?.split_whitespace();
+    site.kubectl(&words.skip(1).chain(["-f-"]).collect::<Vec<_>>(), &ours).await?;
+    let mut install = site.helm().await?;
+    install.args(["install", "nebula-operator"]).arg(chart);
+    output(install.args(["--namespace", OPERATOR_NAMESPACE, "--take-ownership"]), "")
+        .await
+        .map(drop)
+}
+
+/// With no operator, the cluster has only the CRD's default for a status.
+async fn waiting_fails_while_no_operator_runs(site: &Site) -> Result<()> {
+    let chart = config("helm/nebula-cluster");
+    let flags = ["--install", "--wait", "--timeout=3s"];
+    let error = site.upgrade("early", &chart, &flags, &json!({})).await.err();
+    let error = error.context("--wait succeeded with no pod")?.to_string();
+    ensure!(error.contains("InProgress"), "{error}");
+    ensure!(site.cluster("nebula-cluster").await?["status"] == json!({ "observedGeneration": -1 }));
+    output(site.helm().await?.args(["uninstall", "early", "--namespace=default"]), "")
+        .await
+        .map(drop)
 }
 
 #[tokio::test]
@@ -93,21 +119,19 @@ async fn install_scale_upgrade_and_uninstall() -> Result<()> {
     site.local.add_node(NodeSpec::new("node")).await?;
     site.restricted_namespace(OPERATOR_NAMESPACE).await?;
     site.restricted_namespace("graphs").await?;
-    site.release(&older_chart(&site).await?, OPERATOR_NAMESPACE, &json!({})).await?;
+    take_over_the_crd(&site, &older_chart(&site).await?).await?;
     wait_pods(&site, OPERATOR_NAMESPACE, "app.kubernetes.io/name=nebula-operator", 2).await?;
-    site.kubectl(&["wait", "--for=condition=Established", "--timeout=2m", "crd", "--all"], "")
-        .await?;
+    site.wait_for_crds().await?;
+    waiting_fails_while_no_operator_runs(&site).await?;
     site.run_deployment().await?;
 
-    release_cluster(&site, 3).await?;
     let cluster = Cluster::new(&site.local, "graphs", "nebula-cluster");
-    cluster.settle_on(3).await?;
+    release_cluster(&site, &cluster, 3).await?;
     wait_pods(&site, "graphs", "app.kubernetes.io/component=exporter", 1).await?;
     let metads = cluster.uids(Metad).await?;
     cluster.create_space("people", 6, 1).await?;
     for storaged in [4, 2] {
-        release_cluster(&site, storaged).await?;
-        cluster.settle_on(storaged).await?;
+        release_cluster(&site, &cluster, storaged).await?;
     }
 
     let use_new_field = || cluster.edit(json!({ "networkPolicy": {} }));
@@ -121,8 +145,8 @@ async fn install_scale_upgrade_and_uninstall() -> Result<()> {
     wait_for("the new field to be accepted", patience(), use_new_field).await?;
     cluster.wait_ready().await?;
 
+    no_pod_restarts_when_an_official_release_is_upgraded(&site).await?;
     rights_are_narrow(&site).await?;
-    a_cluster_of_the_official_chart_keeps_its_defaults(&site).await?;
 
     let uninstall = ["uninstall", "nebula-operator", "--namespace", OPERATOR_NAMESPACE];
     output(site.helm().await?.args(uninstall), "").await?;

@@ -5,5 +5,7 @@ mod generated;
 mod helm;
 mod namespaced;
 mod plain;
+mod platforms;
 mod site;
+mod upgrades;
 mod values;

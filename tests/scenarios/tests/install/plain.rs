@@ -69,8 +69,7 @@ async fn the_manifest_applies_twice_and_runs_the_samples() -> Result<()> {
     for file in ["crd.yaml", "crd.yaml", "install.yaml", "install.yaml"] {
         site.kubectl(&["apply", "-f", "-"], &fs::read_to_string(config(file))?).await?;
     }
-    site.kubectl(&["wait", "--for=condition=Established", "--timeout=2m", "crd", "--all"], "")
-        .await?;
+    site.wait_for_crds().await?;
     for zone in ["zone-a", "zone-b", "zone-c"] {
         site.local.add_node(NodeSpec::new(zone).zone(zone)).await?;
     }

@@ -56,6 +56,30 @@ impl Site {
         output(&mut command, &values.to_string()).await
     }
 
+    /// Runs `helm upgrade` in the namespace `default`. `values` count only with `--values=-`.
+    pub(crate) async fn upgrade(
+        &self,
+        release: &str,
+        chart: &Path,
+        flags: &[&str],
+        values: &Value,
+    ) -> Result<String> {
+        let mut command = self.helm().await?;
+        command.args(["upgrade", "--namespace=default", release]).arg(chart).args(flags);
+        output(&mut command, &values.to_string()).await
+    }
+
+    /// The NebulaCluster of that name in the namespace `default`.
+    pub(crate) async fn cluster(&self, name: &str) -> Result<Value> {
+        let path = nebula_operator::live::api::cluster_path("default", name);
+        Ok(serde_json::from_str(&self.kubectl(&["get", "--raw", &path], "").await?)?)
+    }
+
+    pub(crate) async fn wait_for_crds(&self) -> Result<()> {
+        let wait = ["wait", "--for=condition=Established", "--timeout=2m", "crd", "--all"];
+        self.kubectl(&wait, "").await.map(drop)
+    }
+
     /// Creates a namespace that enforces the `restricted` Pod Security level.
     pub(crate) async fn restricted_namespace(&self, name: &str) -> Result<()> {
         self.local.create_namespace(name).await?;

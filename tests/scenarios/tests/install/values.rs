@@ -12,7 +12,7 @@ use crate::{
 const OPERATOR: &str = "nebula-operator";
 const CLUSTER: &str = "nebula-cluster";
 
-fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Result<&'a Value> {
+pub(crate) fn of_kind<'a>(objects: &'a [Value], kind: &str) -> Result<&'a Value> {
     objects.iter().find(|object| object["kind"] == kind).with_context(|| format!("no {kind}"))
 }
 
@@ -24,7 +24,7 @@ async fn spec(values: Value) -> Result<Value> {
     Ok(cluster["spec"].clone())
 }
 
-fn ensure_has(object: &Value, expected: &[(&str, Value)]) -> Result<()> {
+pub(crate) fn ensure_has(object: &Value, expected: &[(&str, Value)]) -> Result<()> {
     for (path, wanted) in expected {
         let found = object.pointer(path).unwrap_or(&Value::Null);
         ensure!(found == wanted, "{path} is {found}, not {wanted}");
@@ -115,6 +115,15 @@ async fn the_official_operator_values_do_their_job() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_full_name_wins_and_fits_a_service() -> Result<()> {
+    let values = json!({ "nameOverride": "short", "fullnameOverride": "a".repeat(70) });
+    let objects = template(OPERATOR, "a", &values).await?;
+    ensure_has(of_kind(&objects, "Deployment")?, &[("/metadata/name", json!("a".repeat(63)))])?;
+    let service = json!("a".repeat(55) + "-metrics");
+    ensure_has(of_kind(&objects, "Service")?, &[("/metadata/name", service)])
+}
+
+#[tokio::test]
 async fn a_new_cluster_is_closed_unless_the_official_defaults_are_asked_for() -> Result<()> {
     ensure_has(
         &spec(json!({})).await?,
@@ -132,6 +141,23 @@ async fn a_new_cluster_is_closed_unless_the_official_defaults_are_asked_for() ->
             ("/coredumpPreservation/maxTimeKept", json!("72h")),
         ],
     )
+}
+
+#[tokio::test]
+async fn each_daemon_takes_its_own_start_and_stop_settings() -> Result<()> {
+    let settings = json!({
+        "startupProbe": { "tcpSocket": { "port": 1 }, "failureThreshold": 100 },
+        "lifecycle": { "preStop": { "sleep": { "seconds": 9 } } },
+        "terminationGracePeriodSeconds": 0,
+    });
+    for (daemon, other) in [("graphd", "metad"), ("metad", "storaged"), ("storaged", "graphd")] {
+        let objects = template(CLUSTER, "a", &json!({ "nebula": { daemon: settings } })).await?;
+        let spec = &of_kind(&objects, "NebulaCluster")?["spec"];
+        for (field, value) in settings.as_object().context("no settings")? {
+            ensure!(spec[daemon][field] == *value && spec[other][field].is_null(), "{spec}");
+        }
+    }
+    Ok(())
 }
 
 #[tokio::test]
@@ -165,13 +191,16 @@ async fn cluster_values_reach_the_spec() -> Result<()> {
         ],
     )?;
 
-    let budget = json!({ "pdb": { "graphd": { "enable": true, "minAvailable": "50%" } } });
-    let objects = template(CLUSTER, "graphs", &budget).await?;
-    ensure_has(
-        of_kind(&objects, "PodDisruptionBudget")?,
-        &[
-            ("/metadata/name", json!("nebula-cluster-graphd-pdb")),
-            ("/spec/minAvailable", json!("50%")),
-        ],
-    )
+    for (least, field, limit) in [
+        (json!("50%"), "/spec/minAvailable", json!("50%")),
+        (json!("-2"), "/spec/maxUnavailable", json!(1)),
+    ] {
+        let budget = json!({ "pdb": { "graphd": { "enable": true, "minAvailable": least } } });
+        let objects = template(CLUSTER, "graphs", &budget).await?;
+        ensure_has(
+            of_kind(&objects, "PodDisruptionBudget")?,
+            &[("/metadata/name", json!("nebula-cluster-graphd-pdb")), (field, limit)],
+        )?;
+    }
+    Ok(())
 }
