@@ -118,9 +118,19 @@ spec:
               console:
                 description: A pod that runs nebula-console, for `kubectl attach`.
                 properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: More pod annotations.
+                    type: object
                   image:
                     description: "The image. Default: vesoft/nebula-console."
                     type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: More pod labels.
+                    type: object
                   nodeSelector:
                     additionalProperties:
                       type: string
@@ -142,6 +152,34 @@ spec:
                     - key
                     - name
                     type: object
+                  podSecurityContext:
+                    description: Fields of the pod's security context.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  resources:
+                    description: Its resources.
+                    properties:
+                      claims:
+                        description: The pod's resource claims that the container uses.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The most that is allowed.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The least that is needed.
+                        type: object
+                    type: object
+                  securityContext:
+                    description: Replaces its container's security context.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   username:
                     description: "The database user. Default: root."
                     type: string
@@ -190,7 +228,7 @@ spec:
                 description: Adds the backup agent to every database pod.
                 type: boolean
               enableDisruptionBudgets:
-                description: "Guards metad and storaged against node drains with PodDisruptionBudgets. Default: true."
+                description: "Has node drains take one pod of a component at a time, with PodDisruptionBudgets. Default: true."
                 type: boolean
               enablePVReclaim:
                 description: Deletes the volume claims when the cluster is deleted.
@@ -216,6 +254,12 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   dnsPolicy:
                     description: The pods' DNS policy.
+                    enum:
+                    - ""
+                    - ClusterFirst
+                    - ClusterFirstWithHostNet
+                    - Default
+                    - None
                     type: string
                   env:
                     description: Environment variables of the main container.
@@ -234,7 +278,7 @@ spec:
                     description: The image, without its tag.
                     type: string
                   initContainers:
-                    description: Containers that run before the daemon.
+                    description: Containers that run before the daemon. One that is named like a generated one replaces it.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -244,6 +288,10 @@ spec:
                       type: string
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
+                  lifecycle:
+                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
                     description: A liveness probe for the main container. storaged opens no port until it is registered.
                     type: object
@@ -258,7 +306,7 @@ spec:
                     description: Node labels that the pods require, besides the cluster's.
                     type: object
                   podSecurityContext:
-                    description: Replaces the pod's security context, which by default gives the volumes to group 998.
+                    description: Fields of the pod's security context. Those left out keep their defaults, which give the volumes to group 998 and use the runtime's seccomp profile.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   priorityClassName:
@@ -295,7 +343,7 @@ spec:
                         type: object
                     type: object
                   securityContext:
-                    description: Replaces the main container's security context, which by default drops all capabilities. It runs as 999:998 unless a user is named.
+                    description: Replaces the security context of the main container and the generated sidecars, which by default drops all capabilities. They run as 999:998 unless a user is named, or the platform picks one.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   serviceAccountName:
@@ -307,6 +355,10 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  startupProbe:
+                    description: A startup probe for the main container. Allow storaged the time to be registered and to open its data.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
                     description: "Seconds from SIGTERM to SIGKILL. Default: 30."
                     format: int64
@@ -344,6 +396,9 @@ spec:
                           type: string
                         whenUnsatisfiable:
                           description: "`DoNotSchedule` or `ScheduleAnyway`."
+                          enum:
+                          - DoNotSchedule
+                          - ScheduleAnyway
                           type: string
                       required:
                       - topologyKey
@@ -397,6 +452,12 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   dnsPolicy:
                     description: The pods' DNS policy.
+                    enum:
+                    - ""
+                    - ClusterFirst
+                    - ClusterFirstWithHostNet
+                    - Default
+                    - None
                     type: string
                   env:
                     description: Environment variables of the main container.
@@ -408,7 +469,7 @@ spec:
                     description: The image, without its tag.
                     type: string
                   initContainers:
-                    description: Containers that run before the daemon.
+                    description: Containers that run before the daemon. One that is named like a generated one replaces it.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -418,6 +479,10 @@ spec:
                       type: string
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
+                  lifecycle:
+                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
                     description: A liveness probe for the main container. storaged opens no port until it is registered.
                     type: object
@@ -455,7 +520,7 @@ spec:
                     description: Node labels that the pods require, besides the cluster's.
                     type: object
                   podSecurityContext:
-                    description: Replaces the pod's security context, which by default gives the volumes to group 998.
+                    description: Fields of the pod's security context. Those left out keep their defaults, which give the volumes to group 998 and use the runtime's seccomp profile.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   priorityClassName:
@@ -493,7 +558,7 @@ spec:
                         type: object
                     type: object
                   securityContext:
-                    description: Replaces the main container's security context, which by default drops all capabilities. It runs as 999:998 unless a user is named.
+                    description: Replaces the security context of the main container and the generated sidecars, which by default drops all capabilities. They run as 999:998 unless a user is named, or the platform picks one.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   service:
@@ -523,6 +588,11 @@ spec:
                         type: object
                       type:
                         description: "ClusterIP, NodePort or LoadBalancer. Default: ClusterIP."
+                        enum:
+                        - ""
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
                         type: string
                     type: object
                   serviceAccountName:
@@ -534,6 +604,10 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  startupProbe:
+                    description: A startup probe for the main container. Allow storaged the time to be registered and to open its data.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
                     description: "Seconds from SIGTERM to SIGKILL. Default: 30."
                     format: int64
@@ -571,6 +645,9 @@ spec:
                           type: string
                         whenUnsatisfiable:
                           description: "`DoNotSchedule` or `ScheduleAnyway`."
+                          enum:
+                          - DoNotSchedule
+                          - ScheduleAnyway
                           type: string
                       required:
                       - topologyKey
@@ -595,8 +672,33 @@ spec:
                 required:
                 - image
                 type: object
+              helperResources:
+                description: "The resources of each log rotation and core dump container. Default: requests of 10m CPU and 16Mi."
+                properties:
+                  claims:
+                    description: The pod's resource claims that the container uses.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  limits:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The most that is allowed.
+                    type: object
+                  requests:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The least that is needed.
+                    type: object
+                type: object
               imagePullPolicy:
                 description: "The pull policy of every container. Default: Always."
+                enum:
+                - ""
+                - Always
+                - IfNotPresent
+                - Never
                 type: string
               imagePullSecrets:
                 description: Secrets for pulling images.
@@ -618,7 +720,7 @@ spec:
                     format: int32
                     type: integer
                   size:
-                    description: "The size at which a file is rotated, in bytes or with k, M or G. Default: 200M."
+                    description: "The size at which a file is rotated, in bytes or with k, M or G. Default: 200M, or less if the log volume would not hold the files."
                     type: string
                 type: object
               metad:
@@ -674,6 +776,12 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   dnsPolicy:
                     description: The pods' DNS policy.
+                    enum:
+                    - ""
+                    - ClusterFirst
+                    - ClusterFirstWithHostNet
+                    - Default
+                    - None
                     type: string
                   env:
                     description: Environment variables of the main container.
@@ -685,7 +793,7 @@ spec:
                     description: The image, without its tag.
                     type: string
                   initContainers:
-                    description: Containers that run before the daemon.
+                    description: Containers that run before the daemon. One that is named like a generated one replaces it.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -708,6 +816,10 @@ spec:
                   licenseManagerURL:
                     description: The address of the enterprise edition's licence manager.
                     type: string
+                  lifecycle:
+                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
                     description: A liveness probe for the main container. storaged opens no port until it is registered.
                     type: object
@@ -745,7 +857,7 @@ spec:
                     description: Node labels that the pods require, besides the cluster's.
                     type: object
                   podSecurityContext:
-                    description: Replaces the pod's security context, which by default gives the volumes to group 998.
+                    description: Fields of the pod's security context. Those left out keep their defaults, which give the volumes to group 998 and use the runtime's seccomp profile.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   priorityClassName:
@@ -783,7 +895,7 @@ spec:
                         type: object
                     type: object
                   securityContext:
-                    description: Replaces the main container's security context, which by default drops all capabilities. It runs as 999:998 unless a user is named.
+                    description: Replaces the security context of the main container and the generated sidecars, which by default drops all capabilities. They run as 999:998 unless a user is named, or the platform picks one.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   service:
@@ -824,6 +936,10 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  startupProbe:
+                    description: A startup probe for the main container. Allow storaged the time to be registered and to open its data.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
                     description: "Seconds from SIGTERM to SIGKILL. Default: 30."
                     format: int64
@@ -861,6 +977,9 @@ spec:
                           type: string
                         whenUnsatisfiable:
                           description: "`DoNotSchedule` or `ScheduleAnyway`."
+                          enum:
+                          - DoNotSchedule
+                          - ScheduleAnyway
                           type: string
                       required:
                       - topologyKey
@@ -1035,6 +1154,12 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   dnsPolicy:
                     description: The pods' DNS policy.
+                    enum:
+                    - ""
+                    - ClusterFirst
+                    - ClusterFirstWithHostNet
+                    - Default
+                    - None
                     type: string
                   enableAutoBalance:
                     description: Spreads data and then leaders over new hosts. A scale-in moves data regardless.
@@ -1052,7 +1177,7 @@ spec:
                     description: The image, without its tag.
                     type: string
                   initContainers:
-                    description: Containers that run before the daemon.
+                    description: Containers that run before the daemon. One that is named like a generated one replaces it.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -1062,6 +1187,10 @@ spec:
                       type: string
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
+                  lifecycle:
+                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
                     description: A liveness probe for the main container. storaged opens no port until it is registered.
                     type: object
@@ -1107,7 +1236,7 @@ spec:
                     description: "How long a new pod may stay Pending before data is balanced without it. Default: 5m."
                     type: string
                   podSecurityContext:
-                    description: Replaces the pod's security context, which by default gives the volumes to group 998.
+                    description: Fields of the pod's security context. Those left out keep their defaults, which give the volumes to group 998 and use the runtime's seccomp profile.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   priorityClassName:
@@ -1151,7 +1280,7 @@ spec:
                     - Retain
                     type: string
                   securityContext:
-                    description: Replaces the main container's security context, which by default drops all capabilities. It runs as 999:998 unless a user is named.
+                    description: Replaces the security context of the main container and the generated sidecars, which by default drops all capabilities. They run as 999:998 unless a user is named, or the platform picks one.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   service:
@@ -1192,6 +1321,10 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  startupProbe:
+                    description: A startup probe for the main container. Allow storaged the time to be registered and to open its data.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
                     description: "Seconds from SIGTERM to SIGKILL. Default: 30."
                     format: int64
@@ -1229,6 +1362,9 @@ spec:
                           type: string
                         whenUnsatisfiable:
                           description: "`DoNotSchedule` or `ScheduleAnyway`."
+                          enum:
+                          - DoNotSchedule
+                          - ScheduleAnyway
                           type: string
                       required:
                       - topologyKey
@@ -1300,6 +1436,9 @@ spec:
                       type: string
                     whenUnsatisfiable:
                       description: "`DoNotSchedule` or `ScheduleAnyway`."
+                      enum:
+                      - DoNotSchedule
+                      - ScheduleAnyway
                       type: string
                   required:
                   - topologyKey
@@ -1612,6 +1751,9 @@ spec:
                     type: string
                   namespace:
                     description: The namespace that network policies let the operator in from.
+                    type: string
+                  podUserIds:
+                    description: "Which clusters get their user ids from the platform: `platform` for all, or `auto` for new ones. Absent if none does."
                     type: string
                 type: object
               shards:

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::{
-    core::v1::{EnvVar, VolumeMount},
+    core::v1::{EnvVar, PodSecurityContext, SecurityContext, VolumeMount},
     networking::v1::NetworkPolicyPeer,
 };
 use schemars::JsonSchema;
@@ -44,6 +44,16 @@ pub struct Console {
     pub version: Option<String>,
     /// Node labels that the pod requires, besides the cluster's.
     pub node_selector: Option<BTreeMap<String, String>>,
+    /// Its resources.
+    pub resources: Option<Resources>,
+    /// More pod labels.
+    pub labels: Option<BTreeMap<String, String>>,
+    /// More pod annotations.
+    pub annotations: Option<BTreeMap<String, String>>,
+    /// Replaces its container's security context.
+    pub security_context: Option<Embedded<SecurityContext>>,
+    /// Fields of the pod's security context.
+    pub pod_security_context: Option<Embedded<PodSecurityContext>>,
 }
 
 /// One value in a Secret of the cluster's namespace.
@@ -80,7 +90,7 @@ pub struct Agent {
 pub struct LogRotate {
     /// How many old files to keep. Default: 5.
     pub rotate: Option<i32>,
-    /// The size at which a file is rotated, in bytes or with k, M or G. Default: 200M.
+    /// The size at which a file is rotated, in bytes or with k, M or G. Default: 200M, or less if the log volume would not hold the files.
     pub size: Option<String>,
 }
 

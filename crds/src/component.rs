@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, fmt};
 
 use k8s_openapi::api::core::v1::{
-    Affinity, Container, EnvVar, PodDNSConfig, PodSecurityContext, Probe, SecurityContext,
-    Toleration, Volume, VolumeMount,
+    Affinity, Container, EnvVar, Lifecycle, PodDNSConfig, PodSecurityContext, Probe,
+    SecurityContext, Toleration, Volume, VolumeMount,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -170,9 +170,9 @@ pub struct PodSettings {
     pub tolerations: Option<Vec<Toleration>>,
     /// Replaces the cluster's spread.
     pub topology_spread_constraints: Option<Vec<Spread>>,
-    /// Replaces the main container's security context, which by default drops all capabilities. It runs as 999:998 unless a user is named.
+    /// Replaces the security context of the main container and the generated sidecars, which by default drops all capabilities. They run as 999:998 unless a user is named, or the platform picks one.
     pub security_context: Option<Embedded<SecurityContext>>,
-    /// Replaces the pod's security context, which by default gives the volumes to group 998.
+    /// Fields of the pod's security context. Those left out keep their defaults, which give the volumes to group 998 and use the runtime's seccomp profile.
     pub pod_security_context: Option<Embedded<PodSecurityContext>>,
     /// The pods' priority class.
     pub priority_class_name: Option<String>,
@@ -180,7 +180,7 @@ pub struct PodSettings {
     pub service_account_name: Option<String>,
     /// Seconds from SIGTERM to SIGKILL. Default: 30.
     pub termination_grace_period_seconds: Option<i64>,
-    /// Containers that run before the daemon.
+    /// Containers that run before the daemon. One that is named like a generated one replaces it.
     pub init_containers: Option<Vec<Embedded<Container>>>,
     /// More containers. One that is named like a generated container replaces it.
     pub sidecar_containers: Option<Vec<Embedded<Container>>>,
@@ -192,6 +192,10 @@ pub struct PodSettings {
     pub readiness_probe: Option<Embedded<Probe>>,
     /// A liveness probe for the main container. storaged opens no port until it is registered.
     pub liveness_probe: Option<Embedded<Probe>>,
+    /// A startup probe for the main container. Allow storaged the time to be registered and to open its data.
+    pub startup_probe: Option<Embedded<Probe>>,
+    /// Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+    pub lifecycle: Option<Embedded<Lifecycle>>,
     /// The pods' DNS settings.
     pub dns_config: Option<Embedded<PodDNSConfig>>,
     /// The pods' DNS policy.

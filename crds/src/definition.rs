@@ -3,7 +3,10 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use crate::{Component, NebulaCluster, validate::MAX_NAME};
+use crate::{
+    Component, NebulaCluster,
+    validate::{DNS_POLICIES, MAX_NAME, PULL_POLICIES, SERVICE_TYPES, SPREAD_POLICIES},
+};
 
 /// The CRD, as JSON.
 pub fn definition() -> Value {
@@ -33,6 +36,7 @@ pub fn definition() -> Value {
              {MAX_NAME} lower-case letters, digits and dashes"
         ),
     }]);
+    list_allowed_values(&mut root["properties"]["spec"]);
     for component in Component::ALL {
         let schema = &mut root["properties"]["spec"]["properties"][component.name()];
         // The scale subresource and the rules below need a value to read.
@@ -42,6 +46,24 @@ pub fn definition() -> Value {
         }
     }
     crd
+}
+
+/// Refuses a misspelt value at `kubectl apply`. The fields stay strings in our types, so that an
+/// object that was stored with one can still be read.
+fn list_allowed_values(spec: &mut Value) {
+    let limit_spread = |owner: &mut Value| {
+        let spread = &mut owner["properties"]["topologySpreadConstraints"]["items"];
+        spread["properties"]["whenUnsatisfiable"]["enum"] = json!(SPREAD_POLICIES);
+    };
+    limit_spread(spec);
+    for name in Component::ALL.map(Component::name).into_iter().chain(["exporter"]) {
+        let pods = &mut spec["properties"][name];
+        limit_spread(pods);
+        pods["properties"]["dnsPolicy"]["enum"] = json!(DNS_POLICIES);
+    }
+    spec["properties"]["imagePullPolicy"]["enum"] = json!(PULL_POLICIES);
+    let service = &mut spec["properties"]["graphd"]["properties"]["service"];
+    service["properties"]["type"]["enum"] = json!(SERVICE_TYPES);
 }
 
 fn columns() -> Value {

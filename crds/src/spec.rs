@@ -41,7 +41,7 @@ pub struct NebulaClusterSpec {
     pub enable_auto_failover: Option<bool>,
     /// How long a storaged must be lost before it is rebuilt. Default, also for 0: 5m.
     pub failover_period: Option<GoDuration>,
-    /// Guards metad and storaged against node drains with PodDisruptionBudgets. Default: true.
+    /// Has node drains take one pod of a component at a time, with PodDisruptionBudgets. Default: true.
     pub enable_disruption_budgets: Option<bool>,
     /// The scheduler of every pod. `nebula-scheduler` means the default scheduler.
     pub scheduler_name: Option<String>,
@@ -74,6 +74,8 @@ pub struct NebulaClusterSpec {
     pub coredump_preservation: Option<CoredumpPreservation>,
     /// The image of the log rotation and core dump containers. Default: vesoft/nebula-alpine:latest.
     pub alpine_image: Option<String>,
+    /// The resources of each log rotation and core dump container. Default: requests of 10m CPU and 16Mi.
+    pub helper_resources: Option<Resources>,
     /// The Secrets that hold TLS certificates.
     pub ssl_certs: Option<SslCerts>,
     /// Closes the ports that have no authentication to all but the cluster and the operator.

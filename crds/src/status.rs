@@ -74,6 +74,9 @@ pub struct OperatorStatus {
     /// A digest of the public certificates that the daemons serve.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub certificates: Option<String>,
+    /// Which clusters get their user ids from the platform: `platform` for all, or `auto` for new ones. Absent if none does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_user_ids: Option<String>,
 }
 
 /// One aspect of the cluster's state.

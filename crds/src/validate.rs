@@ -16,6 +16,13 @@ const RESERVED_FLAGS: [&str; 7] = [
     "tryfromenv",
 ];
 
+/// The values of fields that Kubernetes takes from a fixed list. `""` is how charts write "not set".
+pub(crate) const SERVICE_TYPES: &[&str] = &["", "ClusterIP", "NodePort", "LoadBalancer"];
+pub(crate) const PULL_POLICIES: &[&str] = &["", "Always", "IfNotPresent", "Never"];
+pub(crate) const DNS_POLICIES: &[&str] =
+    &["", "ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"];
+pub(crate) const SPREAD_POLICIES: &[&str] = &["DoNotSchedule", "ScheduleAnyway"];
+
 /// One fault in a spec.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {problem}")]
@@ -41,15 +48,37 @@ impl Faults {
         self.unless(valid, field, "not a duration; write one such as 90s, 5m or 1h30m");
     }
 
-    fn resources(&mut self, field: &str, resources: &Resources) {
+    fn one_of(&mut self, field: impl ToString, value: Option<&String>, allowed: &[&str]) {
+        if let Some(value) = value.filter(|value| !allowed.contains(&value.as_str())) {
+            let named: Vec<_> = allowed.iter().copied().filter(|name| !name.is_empty()).collect();
+            let problem = format!("`{}` is not one of {}", value.escape_debug(), named.join(", "));
+            self.unless(false, field, problem);
+        }
+    }
+
+    fn resources(&mut self, field: &str, resources: Option<&Resources>) {
+        let Some(resources) = resources else { return };
         for (side, amounts) in [("requests", &resources.requests), ("limits", &resources.limits)] {
             for (name, amount) in amounts {
                 self.unless(
                     parse_quantity(&amount.0).is_some(),
-                    format_args!("{field}.resources.{side}.{name}"),
+                    format_args!("{field}.{side}.{name}"),
                     format_args!("`{}` is not a quantity; write one such as 500m or 2Gi", amount.0),
                 );
             }
+        }
+        // `storage` is accepted for compatibility, and never reaches a container.
+        for (name, request) in resources.requests.iter().filter(|(name, _)| *name != "storage") {
+            let Some(limit) = resources.limits.get(name) else { continue };
+            let amounts = parse_quantity(&request.0).zip(parse_quantity(&limit.0));
+            self.unless(
+                amounts.is_none_or(|(request, limit)| request <= limit),
+                format_args!("{field}.requests.{name}"),
+                format_args!(
+                    "{} is above the limit of {}; lower the request or raise the limit",
+                    request.0, limit.0
+                ),
+            );
         }
     }
 
@@ -103,8 +132,34 @@ impl NebulaClusterSpec {
             "spec.storaged.maxConcurrentSpaces",
             "must be 1 or more",
         );
+        faults.one_of("spec.imagePullPolicy", self.image_pull_policy.as_ref(), PULL_POLICIES);
+        let service = self.graphd.daemon.service.as_ref();
+        let service_type = service.and_then(|service| service.kind.as_ref());
+        faults.one_of("spec.graphd.service.type", service_type, SERVICE_TYPES);
+        self.check_tls_flags(&mut faults);
         self.check_addons(&mut faults);
         faults.0
+    }
+
+    /// A daemon's own flags decide whether it dials the others with TLS, and a port speaks either
+    /// TLS or plain text. `enable_ssl` covers metad's port too, so it implies `enable_meta_ssl`.
+    fn check_tls_flags(&self, faults: &mut Faults) {
+        for flag in ["enable_ssl", "enable_meta_ssl"] {
+            let is_on = |component: &Component| {
+                self.config(*component).is_on(flag) || self.config(*component).is_on("enable_ssl")
+            };
+            let (with, without): (Vec<_>, Vec<_>) = Component::ALL.into_iter().partition(is_on);
+            if let (Some(with), Some(without)) = (with.first(), without.first()) {
+                return faults.unless(
+                    false,
+                    format_args!("spec.{without}.config.{flag}"),
+                    format_args!(
+                        "it is on for {with} but not for {without}, so they could not talk; \
+                         set it on metad, storaged and graphd, or on none"
+                    ),
+                );
+            }
+        }
     }
 
     fn check_component(&self, component: Component, faults: &mut Faults) {
@@ -121,9 +176,8 @@ impl NebulaClusterSpec {
             format_args!("{field}.image"),
             "give the image without a tag, and put the tag in `version`",
         );
-        if let Some(resources) = &pods.resources {
-            faults.resources(&field, resources);
-        }
+        faults.resources(&format!("{field}.resources"), pods.resources.as_ref());
+        faults.one_of(format_args!("{field}.dnsPolicy"), pods.dns_policy.as_ref(), DNS_POLICIES);
         if let Some(Err(error)) =
             pods.affinity.as_ref().or(self.affinity.as_ref()).map(|a| a.typed())
         {
@@ -180,6 +234,20 @@ impl NebulaClusterSpec {
     }
 
     fn check_addons(&self, faults: &mut Faults) {
+        for (field, resources) in [
+            ("exporter.resources", self.exporter.as_ref().map(|it| &it.pods.resources)),
+            ("console.resources", self.console.as_ref().map(|it| &it.resources)),
+            ("helperResources", Some(&self.helper_resources)),
+            (
+                "agent.resources",
+                self.agent
+                    .as_ref()
+                    .filter(|_| self.enable_br == Some(true))
+                    .map(|it| &it.resources),
+            ),
+        ] {
+            faults.resources(&format!("spec.{field}"), resources.and_then(Option::as_ref));
+        }
         let workload = self.reference.as_ref().and_then(|reference| reference.name.as_deref());
         faults.unless(
             matches!(workload, None | Some("" | "statefulsets.apps")),
@@ -269,6 +337,23 @@ mod tests {
                 json!({}),
                 "spec.metad.dataVolumeClaim.resources.requests.storage",
             ),
+            (
+                "/storaged",
+                "resources",
+                json!({"requests": {"memory": "2Gi"}, "limits": {"memory": "2G"}}),
+                "spec.storaged.resources.requests.memory",
+            ),
+            (
+                "",
+                "helperResources",
+                json!({"requests": {"cpu": 1}, "limits": {"cpu": "500m"}}),
+                "spec.helperResources.requests.cpu",
+            ),
+            ("/graphd", "service", json!({"type": "Loadbalancer"}), "spec.graphd.service.type"),
+            ("", "imagePullPolicy", json!("always"), "spec.imagePullPolicy"),
+            ("/metad", "dnsPolicy", json!("Cluster"), "spec.metad.dnsPolicy"),
+            ("/metad/config", "enable_ssl", json!(true), "spec.storaged.config.enable_ssl"),
+            ("/graphd/config", "enable_meta_ssl", json!(1), "spec.metad.config.enable_meta_ssl"),
             ("", "logRotate", json!({"size": "1M; reboot"}), "spec.logRotate.size"),
             (
                 "",
@@ -281,6 +366,13 @@ mod tests {
             let faults = spec_with(pointer, key, value).validate("nebula");
             assert_eq!(faults.iter().map(|fault| &fault.field).collect::<Vec<_>>(), [field]);
         }
+    }
+
+    #[test]
+    fn tls_for_queries_alone_and_a_request_at_its_limit_are_valid() {
+        let at_limit = json!({"requests": {"memory": "1024Mi"}, "limits": {"memory": "1Gi"}});
+        assert_eq!(spec_with("/graphd", "resources", at_limit).validate("nebula"), []);
+        assert_eq!(spec_with("/graphd/config", "enable_graph_ssl", json!(true)).validate("n"), []);
     }
 
     #[test]

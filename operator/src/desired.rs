@@ -23,6 +23,20 @@ pub struct Settings {
     /// Where the operator's pods run, for network policies.
     pub operator_namespace: String,
     pub adopt_all: bool,
+    pub user_ids: UserIds,
+}
+
+/// Who picks the user and group ids of the pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, clap::ValueEnum)]
+#[strum(serialize_all = "lowercase")]
+pub enum UserIds {
+    /// The platform for new clusters on OpenShift, and otherwise the operator.
+    // In `Settings` it remains only on OpenShift: elsewhere it has been replaced by `Fixed`.
+    Auto,
+    /// The operator: user 999 and group 998.
+    Fixed,
+    /// The platform, whose admission must add them.
+    Platform,
 }
 
 impl Default for Settings {
@@ -31,6 +45,7 @@ impl Default for Settings {
             cluster_domain: "cluster.local".into(),
             operator_namespace: "nebula-system".into(),
             adopt_all: false,
+            user_ids: UserIds::Fixed,
         }
     }
 }
@@ -82,7 +97,8 @@ pub struct DesiredComponent {
     pub replicas: u32,
     pub restart_hash: String,
     pub placement_hash: String,
-    /// Unlike the two above, this changes with the operator's version.
+    pub startup_flags_hash: String,
+    /// Unlike the three above, this changes with the operator's version.
     pub template_hash: String,
     pub flag_file_hash: String,
     pub placement: Placement,
@@ -164,6 +180,7 @@ impl DesiredComponent {
             replicas: spec.replicas(component),
             restart_hash: render::restart_hash(spec, component, certificates),
             placement_hash: render::placement_hash(spec, component, &placement),
+            startup_flags_hash: render::startup_flags_hash(spec, component),
             template_hash: String::new(),
             flag_file_hash: digest(flags::file(spec, component)),
             placement,

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use nebula_crds::{Component, NebulaClusterSpec};
 
 pub const FINALIZER: &str = "apps.nebula-graph.io/cluster-cleanup";
+/// The daemons' working directory.
+pub const HOME: &str = "/usr/local/nebula";
 pub const ZONE_GATE: &str = "nebula-graph.io/zone";
 /// Selects what the operator made, for any cluster.
 pub const MANAGED: &str =
@@ -28,6 +30,8 @@ pub mod annotation {
     pub const LABELS: &str = "nebula-graph.io/labels";
     /// On a pod: the digest of the settings that need a restart.
     pub const RESTART_HASH: &str = "nebula-graph.io/restart-hash";
+    /// On a pod: the digest of the flags that need a restart but are not in `RESTART_HASH`.
+    pub const STARTUP_FLAGS: &str = "nebula-graph.io/startup-flags";
     /// On a pod: the digest of the settings that say where it may run.
     pub const PLACEMENT_HASH: &str = "nebula-graph.io/placement-hash";
     /// On a pod: the one zone that it was let into.
@@ -38,6 +42,8 @@ pub mod annotation {
     pub const GOOD_TEMPLATE: &str = "nebula-graph.io/last-good-template";
     /// On an adopted StatefulSet: its daemons stay root, which owns their files.
     pub const RAN_AS_ROOT: &str = "nebula-graph.io/ran-as-root";
+    /// On a ConfigMap, which outlasts a suspend: who picks the daemons' user id.
+    pub const RUN_AS: &str = "nebula-graph.io/run-as";
     /// On a ConfigMap: every run-time flag that the user has set, now or earlier.
     pub const RUNTIME_FLAGS: &str = "nebula-graph.io/runtime-flags";
     /// On an adopted Service: the digest of settings that had no effect before adoption.
@@ -51,6 +57,8 @@ pub mod annotation {
 
     /// Set by users on a StatefulSet or a cluster: each new value restarts its pods once.
     pub const RESTART_TIMESTAMP: &str = "nebula-graph.io/restart-timestamp";
+    /// Set by `kubectl rollout restart` on a StatefulSet's pod template.
+    pub const ROLLOUT_RESTART: &str = "kubectl.kubernetes.io/restartedAt";
     /// Set by users on a StatefulSet: restarts one pod.
     pub const RESTART_ORDINAL: &str = "nebula-graph.io/restart-ordinal";
     /// Set by users on a pod: restarts it.

@@ -146,7 +146,8 @@ pub async fn run_noting<W: World>(
     let mut next = next_look(&desired, &plan, at_once, age(JOB_SUBMITTED));
 
     let status = report::status(&desired, &seen, &plan, &stored);
-    if status != stored && !done.contains(&Action::RemoveFinalizer) {
+    let is_gone = seen.lifecycle.deleting && done.contains(&Action::RemoveFinalizer);
+    if status != stored && !is_gone {
         match age(STATUS_WRITTEN)
             .and_then(|age| progress_interval(&desired, &plan).checked_sub(age))
         {

@@ -20,8 +20,12 @@ pub(super) async fn space_size(
     daemon: &HttpEndpoint,
     space: &str,
 ) -> Result<u64, Failure> {
-    let path =
-        format!("/rocksdb_property?space={}&property=rocksdb.total-sst-files-size", escape(space));
+    // storaged does not decode its query, so the name goes as it is. These would end the parameter,
+    // and the HTTP library refuses the other characters that a request line cannot hold.
+    if space.contains(['&', '#']) {
+        return Err(Failure::bad_request("storaged cannot be asked about a name with & or #"));
+    }
+    let path = format!("/rocksdb_property?space={space}&property=rocksdb.total-sst-files-size");
     let reply = exchange(routes, daemon, Method::GET, &path, String::new()).await?;
     // One object for the one property, with an entry for each data path.
     let size = reply[0].as_object().and_then(|engines| {

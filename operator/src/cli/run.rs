@@ -16,7 +16,7 @@ use nebula_meta_client::{Client, MutualTls};
 use super::{logs, official};
 use crate::{
     controller::{self, Options, election::Election},
-    desired::Settings,
+    desired::{Settings, UserIds},
     live::{Selection, cache::Key, connect},
 };
 
@@ -40,6 +40,9 @@ pub(super) struct RunArgs {
     /// Take over every cluster of the official operator, with no annotation needed.
     #[arg(long)]
     adopt_all: bool,
+    /// Who picks the user and group ids of the clusters' pods.
+    #[arg(long, default_value = "auto", value_name = "WHO")]
+    pod_user_ids: UserIds,
 
     /// Where to serve /metrics, or 0 for nowhere.
     #[arg(long, default_value = ":8080", value_parser = bind_address, value_name = "ADDRESS")]
@@ -189,6 +192,7 @@ pub(super) async fn run(arguments: RunArgs) -> anyhow::Result<()> {
             cluster_domain: cluster_domain(arguments.kube_domain.as_deref()),
             operator_namespace: own_namespace,
             adopt_all: arguments.adopt_all,
+            user_ids: arguments.pod_user_ids,
         },
         selection,
         election,

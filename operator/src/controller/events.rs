@@ -33,9 +33,8 @@ pub(super) async fn publish_actions(
 pub(super) async fn publish_finding(shared: &Shared, cluster: &ClusterObject, finding: &Finding) {
     let kind = match (finding.severity.as_str(), finding.reason.as_str()) {
         ("Degraded", _)
-        | (_, "NoRoom" | "RestartInterrupts" | "FlagDrift" | "Unsupported" | "ShardOverlap") => {
-            "Warning"
-        }
+        | (_, "NoRoom" | "RestartInterrupts" | "FlagDrift" | "Unsupported" | "ShardOverlap")
+        | (_, "TemporaryData" | "UnknownFlags" | "VersionChanging" | "VolumeTooSmall") => "Warning",
         (_, "Paused" | "Suspended" | "NotAdopted" | "SizeUnknown") => "Normal",
         _ => return,
     };

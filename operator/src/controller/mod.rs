@@ -12,11 +12,12 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 use election::{Election, Leadership};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroupList;
 use metrics::Metrics;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    desired::Settings,
+    desired::{Settings, UserIds},
     live::{
         Selection, Shard, Shared,
         api::Api,
@@ -72,10 +73,14 @@ async fn act(
     may_write: Box<dyn Fn() -> bool + Send + Sync>,
 ) -> anyhow::Result<()> {
     metrics.set_leader();
+    let (api, mut settings) = (Api::new(client.clone()), options.settings.clone());
+    if settings.user_ids == UserIds::Auto && !is_openshift(&api).await? {
+        settings.user_ids = UserIds::Fixed;
+    }
     let shared = Shared {
-        api: Api::new(client.clone()),
+        api,
         cache: Cache::default(),
-        settings: options.settings.clone(),
+        settings,
         shard: options
             .election
             .as_ref()
@@ -83,6 +88,13 @@ async fn act(
         may_write,
     };
     watches::run(client, options, may_read_nodes, Arc::new(shared), metrics).await
+}
+
+/// The list of groups is read, and not the group itself, whose server may be down.
+async fn is_openshift(api: &Api) -> anyhow::Result<bool> {
+    let groups = api.get("/apis").await.and_then(|answer| answer.parse::<APIGroupList>());
+    let groups = groups.context("cannot list the API groups; try again, or set --pod-user-ids")?;
+    Ok(groups.groups.iter().any(|group| group.name == "security.openshift.io"))
 }
 
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {

@@ -196,6 +196,8 @@ pub struct Raft {
     /// Copies in groups where none that was asked leads, which are level with the best of those.
     level: BTreeSet<(u32, (i32, i32))>,
     leaders: BTreeMap<(i32, i32), u32>,
+    /// How many copies each storaged has opened, by ordinal.
+    opened: BTreeMap<u32, u32>,
 }
 
 impl Raft {
@@ -223,12 +225,19 @@ impl Raft {
                 } else if best.is_some_and(|best| best.committed > 0) {
                     raft.level.insert((ordinal, *partition));
                 }
+                if state.voting && component == Component::Storaged {
+                    *raft.opened.entry(ordinal).or_default() += 1;
+                }
                 if state.leader {
                     raft.leaders.insert(*partition, ordinal);
                 }
             }
         }
         raft
+    }
+
+    pub fn copies_opened(&self, ordinal: u32) -> u32 {
+        self.opened.get(&ordinal).copied().unwrap_or(0)
     }
 
     pub fn metad_caught_up(&self, ordinal: u32) -> bool {

@@ -74,6 +74,8 @@ pub enum Need {
     /// What one storaged leads. It is read last.
     Led(u32),
     Flags,
+    /// Which flags of the spec the daemons do not have.
+    UnknownFlags,
 }
 
 pub type Needs = BTreeSet<Need>;
@@ -119,6 +121,8 @@ pub struct Extra {
     pub unsupported: BTreeSet<String>,
     /// The run-time flags of each ready pod.
     pub flags: BTreeMap<(Component, u32), BTreeMap<String, String>>,
+    /// The flags in `config` that a daemon of the wanted image does not have.
+    pub unknown_flags: PerComponent<Vec<String>>,
 }
 
 /// Where the NebulaCluster object stands between creation and removal.

@@ -9,7 +9,10 @@ use k8s_openapi::{
 use kube::core::{Selector, SelectorExt};
 
 use super::{annotation_of, list_in_annotation, owner};
-use crate::{names::annotation, render::digest};
+use crate::{
+    names::annotation,
+    render::{RunAs, digest},
+};
 
 /// The kinds of object that the operator writes.
 #[derive(
@@ -83,6 +86,7 @@ pub struct FlagFiles {
     /// The digest of each file, by key.
     pub files: BTreeMap<String, String>,
     pub runtime_flags: BTreeSet<String>,
+    pub run_as: RunAs,
     /// The flag file, while it is the only one, as under the official operator.
     pub official: Option<String>,
 }
@@ -104,6 +108,9 @@ impl FlagFiles {
                 .filter(|data| data.len() == 1)
                 .and_then(|data| data.values().next().cloned()),
             runtime_flags: list_in_annotation(&map.metadata, annotation::RUNTIME_FLAGS),
+            run_as: annotation_of(&map.metadata, annotation::RUN_AS)
+                .and_then(|name| name.parse().ok())
+                .unwrap_or_default(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What matters of a database pod.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr, path::Path};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -10,7 +10,7 @@ use k8s_openapi::{
 use nebula_crds::Component;
 
 use super::{Identity, annotation_of, applied_labels, created};
-use crate::names::{ZONE_GATE, annotation, label};
+use crate::names::{HOME, ZONE_GATE, annotation, label};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
@@ -18,7 +18,12 @@ pub struct Pod {
     pub created: Timestamp,
     pub terminating: bool,
     pub state: PodState,
+    /// Whether Kubernetes calls the whole pod Ready.
     pub ready: bool,
+    /// Set if the daemon is ready, and only another container keeps the pod from being so.
+    pub unready_sidecar: Option<PodState>,
+    /// Whether the daemon keeps data outside any lasting volume, so that it goes with the pod.
+    pub temporary_data: bool,
     /// Whether the daemon has ever run in this pod.
     pub has_run: bool,
     pub node: Option<String>,
@@ -58,6 +63,8 @@ pub struct Revision {
     /// Empty if the official operator made it and it is not adopted yet.
     pub restart_hash: String,
     pub placement_hash: String,
+    /// `None` if an earlier operator made it, and the value is not recorded yet.
+    pub startup_flags: Option<String>,
     pub version: String,
     pub cluster_restart: Option<String>,
     pub workload_restart: Option<String>,
@@ -70,6 +77,7 @@ impl Revision {
         Self {
             restart_hash: annotation_of(meta, annotation::RESTART_HASH).unwrap_or_default(),
             placement_hash: annotation_of(meta, annotation::PLACEMENT_HASH).unwrap_or_default(),
+            startup_flags: annotation_of(meta, annotation::STARTUP_FLAGS),
             version: tagged
                 .and_then(|image| image.split_once(':'))
                 .unwrap_or_default()
@@ -94,6 +102,8 @@ impl Pod {
             terminating: meta.deletion_timestamp.is_some(),
             state: state(pod, container),
             ready: condition(pod, "Ready").is_some_and(|ready| ready.status == "True"),
+            unready_sidecar: container.filter(|it| it.ready).and_then(|_| unready_sidecar(pod)),
+            temporary_data: spec.zip(daemon).is_some_and(|(pod, it)| has_temporary_data(pod, it)),
             has_run: container.is_some_and(|container| {
                 let mut states = container.state.iter().chain(&container.last_state);
                 states.any(|state| state.running.is_some() || state.terminated.is_some())
@@ -120,9 +130,15 @@ impl Pod {
         }
     }
 
-    /// Whether it serves, and is not being stopped.
+    /// Whether the pod is Ready, and is not being stopped. Only then does a Service lead to it.
     pub fn is_up(&self) -> bool {
         self.ready && self.running_since().is_some()
+    }
+
+    /// Whether the daemon is ready, and is not being stopped. Daemons reach each other whatever
+    /// their sidecars do, so this is what counts for a majority.
+    pub fn daemon_is_up(&self) -> bool {
+        (self.ready || self.unready_sidecar.is_some()) && self.running_since().is_some()
     }
 }
 
@@ -133,6 +149,43 @@ pub(super) fn daemon(spec: Option<&PodSpec>, component: Component) -> Option<&Co
 pub(super) fn port(container: Option<&Container>, name: &str) -> Option<u16> {
     let port = container?.ports.as_ref()?.iter().find(|port| port.name.as_deref() == Some(name))?;
     port.container_port.try_into().ok()
+}
+
+/// The official operator puts all flags in one shell string; ours are one to an argument.
+pub(super) fn flag(daemon: Option<&Container>, prefix: &str) -> Option<String> {
+    let daemon = daemon?;
+    let arguments = daemon.command.iter().chain(&daemon.args).flatten();
+    let mut words = arguments.flat_map(|argument| argument.split_whitespace());
+    words.find_map(|word| word.strip_prefix(prefix)).map(str::to_owned)
+}
+
+/// Whether any folder of `--data_path` is in the container's own file system, or on a volume that
+/// is deleted with the pod.
+fn has_temporary_data(pod: &PodSpec, daemon: &Container) -> bool {
+    let is_temporary = |folder: &str| {
+        let folder = Path::new(HOME).join(folder);
+        let mounts = daemon.volume_mounts.iter().flatten();
+        let innermost = mounts
+            .filter(|mount| folder.starts_with(&mount.mount_path))
+            .max_by_key(|mount| mount.mount_path.len());
+        innermost.is_none_or(|mount| {
+            let mut volumes = pod.volumes.iter().flatten().filter(|it| it.name == mount.name);
+            volumes.any(|volume| volume.empty_dir.is_some() || volume.ephemeral.is_some())
+        })
+    };
+    flag(Some(daemon), "--data_path=").is_some_and(|folders| folders.split(',').any(is_temporary))
+}
+
+/// The state of a container that is not ready, a failing one if there is any. An init container
+/// that has finished counts as ready, so one that is not is a sidecar.
+fn unready_sidecar(pod: &core::Pod) -> Option<PodState> {
+    let status = pod.status.as_ref()?;
+    let all = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+    let states = all.filter(|container| !container.ready).map(|container| {
+        let has_exited = container.state.as_ref().is_some_and(|state| state.terminated.is_some());
+        if has_exited { crash(container) } else { trouble(container).unwrap_or_default() }
+    });
+    states.max_by_key(|state| *state != PodState::Starting)
 }
 
 pub(super) fn is_gated(spec: Option<&PodSpec>) -> bool {

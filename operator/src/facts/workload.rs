@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     Revision, annotation_of, claim, owner,
-    pod::{daemon, is_gated, port},
+    pod::{daemon, flag, is_gated, port},
 };
 use crate::{names::annotation, render::ClaimTemplate};
 
@@ -31,6 +31,7 @@ pub struct Workload {
     pub thrift_port: Option<u16>,
     pub meta_addresses: Option<String>,
     pub data_path: Option<String>,
+    /// The newest request to restart all its pods, by annotation or `kubectl rollout restart`.
     pub restart_timestamp: Option<String>,
     pub restart_ordinal: Option<String>,
     /// The revision that the official operator was rolling to. Read only for adoption.
@@ -59,14 +60,22 @@ impl Workload {
             bytes: claim::requested(template.spec.as_ref()),
             class: template.spec.as_ref().and_then(|spec| spec.storage_class_name.clone()),
         });
+        let (revision, generation) =
+            (Revision::of(&template, daemon), meta.generation.unwrap_or(0));
+        // Only our present templates have `startup_flags`. In any other, the request was either met
+        // by the official operator or ignored long ago, and must not restart pods on an upgrade.
+        // The generation tells two requests within one second apart.
+        let rollout_restart = annotation_of(&template, annotation::ROLLOUT_RESTART)
+            .filter(|_| revision.startup_flags.is_some())
+            .map(|time| format!("{time}/{generation}"));
         Self {
             uid: meta.uid.clone().unwrap_or_default(),
             owner: owner(meta),
-            generation: meta.generation.unwrap_or(0),
+            generation,
             observed_generation: status.and_then(|status| status.observed_generation).unwrap_or(0),
             terminating: meta.deletion_timestamp.is_some(),
             replicas: spec.replicas.and_then(|count| count.try_into().ok()).unwrap_or(0),
-            revision: Revision::of(&template, daemon),
+            revision,
             template_hash: annotation_of(&template, annotation::APPLIED).unwrap_or_default(),
             last_good: saved.and_then(|saved| {
                 saved["metadata"]["annotations"][annotation::RESTART_HASH]
@@ -83,7 +92,8 @@ impl Workload {
             thrift_port: port(daemon, "thrift"),
             meta_addresses: flag(daemon, "--meta_server_addrs="),
             data_path: flag(daemon, "--data_path="),
-            restart_timestamp: annotation_of(meta, annotation::RESTART_TIMESTAMP),
+            restart_timestamp: rollout_restart
+                .or_else(|| annotation_of(meta, annotation::RESTART_TIMESTAMP)),
             restart_ordinal: annotation_of(meta, annotation::RESTART_ORDINAL),
             official_revision: annotation_of(&template, annotation::OFFICIAL_CONFIG_HASH).map(
                 |_| status.and_then(|status| status.update_revision.clone()).unwrap_or_default(),
@@ -95,12 +105,4 @@ impl Workload {
     pub fn is_observed(&self) -> bool {
         self.observed_generation >= self.generation
     }
-}
-
-/// The official operator puts all flags in one shell string; ours are one to an argument.
-fn flag(daemon: Option<&Container>, prefix: &str) -> Option<String> {
-    let daemon = daemon?;
-    let arguments = daemon.command.iter().chain(&daemon.args).flatten();
-    let mut words = arguments.flat_map(|argument| argument.split_whitespace());
-    words.find_map(|word| word.strip_prefix(prefix)).map(str::to_owned)
 }

@@ -8,7 +8,7 @@ use crate::{
     facts::{Identity, Observed},
     names::{ZONE_GATE, annotation},
     plan::{LabelChange, TemplateChange},
-    render::{self, Live},
+    render::{self, Live, RunAs},
 };
 
 pub(super) fn exactly(identity: &Identity) -> Value {
@@ -52,16 +52,25 @@ pub(super) fn change_template(
     change: TemplateChange,
     live: &mut Value,
 ) {
+    let Some(workload) = &seen.objects.components[component].workload else { return };
+    // `kubectl rollout restart` leaves its request in the template, which is about to be replaced.
+    // It moves to the annotation that asks for the same.
+    let requested = live.pointer_mut("/spec/template/metadata/annotations");
+    if requested.and_then(|it| it.as_object_mut()?.remove(annotation::ROLLOUT_RESTART)).is_some()
+        && let Some(request) = &workload.restart_timestamp
+    {
+        live["metadata"]["annotations"][annotation::RESTART_TIMESTAMP] = json!(request);
+    }
     match change {
         TemplateChange::Desired { save } => {
             if save {
                 live["metadata"]["annotations"][annotation::GOOD_TEMPLATE] =
                     json!(live["spec"]["template"].to_string());
             }
-            let workload = seen.objects.components[component].workload.as_ref();
+            let run_as = RunAs::of(desired, seen, component);
             live["spec"]["template"] =
-                render::template(desired, component, &Live::of(desired, component, workload));
-            if workload.is_some_and(|live| live.ran_as_root) {
+                render::template(desired, component, &Live::of(workload, run_as));
+            if run_as == RunAs::Root {
                 live["metadata"]["annotations"][annotation::RAN_AS_ROOT] = json!("true");
             }
             live["spec"]["updateStrategy"] = json!({ "type": "OnDelete" });

@@ -17,7 +17,7 @@ use crate::{
     names::{annotation, label},
     pass::Failure,
     plan::{Action, ClaimRef, PodRef, probe_host},
-    render,
+    render::{self, RunAs},
 };
 
 pub(super) type Done = Result<(), Failure>;
@@ -71,12 +71,12 @@ impl Session {
                 )
                 .await
             }
-            Action::WriteFlagFiles { component, write, remove, runtime_flags } => {
+            Action::WriteFlagFiles { component, write, remove, runtime_flags, run_as } => {
                 let uid = seen.objects.components[*component]
                     .flag_files
                     .as_ref()
                     .map(|live| live.uid.as_str());
-                let map = render::config_map(desired, *component, write, runtime_flags);
+                let map = render::config_map(desired, *component, write, runtime_flags, *run_as);
                 let edit = |live: &mut Value, map: &Value| {
                     copy_entries(&mut live["data"], &map["data"]);
                     remove.iter().for_each(|key| remove_entry(&mut live["data"], key));
@@ -101,7 +101,12 @@ impl Session {
             Action::CreateWorkload { component, replicas } => {
                 self.create(
                     &workload_key(component),
-                    &render::stateful_set(desired, *component, *replicas),
+                    &render::stateful_set(
+                        desired,
+                        *component,
+                        *replicas,
+                        RunAs::of(desired, seen, *component),
+                    ),
                 )
                 .await
             }
@@ -146,6 +151,7 @@ impl Session {
                 let workload = seen.objects.components[pod.component].workload.as_ref();
                 let stamps = json!({ "metadata": { "annotations": {
                     annotation::RESTART_HASH: if *current { wanted.restart_hash.as_str() } else { "official" },
+                    annotation::STARTUP_FLAGS: wanted.startup_flags_hash,
                     // One that has no node may be waiting for the official scheduler, so it is replaced.
                     annotation::PLACEMENT_HASH: seen.objects.components[pod.component].pods.get(&pod.ordinal)
                         .and_then(|pod| pod.node.as_ref()).map(|_| &wanted.placement_hash),
@@ -153,6 +159,11 @@ impl Session {
                     annotation::RESTART_TIMESTAMP: workload.and_then(|live| live.restart_timestamp.as_ref()),
                 }}});
                 self.merge(&pod_key(pod), &pod.identity.uid, stamps).await
+            }
+            Action::RecordStartupFlags { pod } => {
+                let hash = json!(desired.components[pod.component].startup_flags_hash);
+                let stamp = annotate(annotation::STARTUP_FLAGS, hash);
+                self.merge(&pod_key(pod), &pod.identity.uid, stamp).await
             }
             Action::RequestRestart { pod } => {
                 self.merge(

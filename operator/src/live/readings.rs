@@ -20,6 +20,7 @@ use super::Session;
 use crate::{
     desired::{Desired, PerComponent},
     facts::{Catalogue, Extra, Need, Needs, Objects, Pod, Raft, ReplicaStates},
+    render::flags,
 };
 
 const READS_AT_ONCE: usize = 16;
@@ -39,6 +40,8 @@ struct Kept {
     volumes: BTreeMap<String, Option<NodeSelector>>,
     flags: BTreeMap<(Component, u32), FlagReading>,
     create_failures: Option<(Instant, Vec<CreateFailure>)>,
+    /// With the restart hash that each was read for, which covers the image and the flags' names.
+    unknown_flags: PerComponent<(String, Vec<String>)>,
 }
 
 struct CreateFailure {
@@ -98,6 +101,9 @@ impl Session {
                     extra.create_failures = self.create_failures(desired, objects).await
                 }
                 (Need::Flags, _) => extra.flags = self.flags(desired, objects).await,
+                (Need::UnknownFlags, _) => {
+                    extra.unknown_flags = self.unknown_flags(desired, objects).await
+                }
                 (Need::Sizes, Some(catalogue)) => {
                     extra.sizes = self.sizes(desired, objects, catalogue).await
                 }
@@ -208,7 +214,7 @@ impl Session {
             else {
                 continue;
             };
-            for (ordinal, pod) in facts.pods.iter().filter(|(_, pod)| pod.is_up()) {
+            for (ordinal, pod) in facts.pods.iter().filter(|(_, pod)| pod.daemon_is_up()) {
                 let daemon = Some(http_endpoint(desired, component, *ordinal, Some(pod)));
                 due.insert(
                     (component, *ordinal),
@@ -237,6 +243,41 @@ impl Session {
         kept.flags.iter().map(|(pod, reading)| (*pod, reading.values.clone())).collect()
     }
 
+    /// Asks one up-to-date pod of each component, once for each revision of the spec.
+    async fn unknown_flags(
+        &self,
+        desired: &Desired,
+        objects: &Objects,
+    ) -> PerComponent<Vec<String>> {
+        let hash = |component| &desired.components[component].restart_hash;
+        let due = Component::ALL.into_iter().filter_map(|component| {
+            let mut names = flags::for_daemon(&desired.spec, component);
+            let is_known = self.readings.kept().unknown_flags[component].0 == *hash(component);
+            let mut pods = objects.components[component].pods.iter();
+            let (ordinal, pod) = pods
+                .find(|(_, pod)| {
+                    pod.daemon_is_up() && pod.revision.restart_hash == *hash(component)
+                })
+                .filter(|_| !is_known && !names.is_empty())?;
+            let daemon = Some(http_endpoint(desired, component, *ordinal, Some(pod)));
+            Some(async move {
+                let request = GetFlagsRequest { daemon, names: names.clone() };
+                let known = self.meta.get_flags(request).await.ok()?.values;
+                names.retain(|name| !known.contains_key(name));
+                Some((component, names))
+            })
+        });
+        let read: Vec<_> = gather(due.collect()).await;
+        let mut kept = self.readings.kept();
+        for (component, names) in read {
+            kept.unknown_flags[component] = (hash(component).clone(), names);
+        }
+        PerComponent::from_fn(|component| match &kept.unknown_flags[component] {
+            (read_for, names) if read_for == hash(component) => names.clone(),
+            _ => Vec::new(),
+        })
+    }
+
     async fn sizes(
         &self,
         desired: &Desired,
@@ -245,7 +286,8 @@ impl Session {
     ) -> BTreeMap<(i32, u32), u64> {
         let mut reads = Vec::new();
         for (ordinal, host) in catalogue.ours() {
-            let pod = objects.components[Storaged].pods.get(&ordinal).filter(|pod| pod.is_up());
+            let pod =
+                objects.components[Storaged].pods.get(&ordinal).filter(|pod| pod.daemon_is_up());
             for space in
                 catalogue.spaces.iter().filter(|space| pod.is_some() && space.copies_on(host) > 0)
             {

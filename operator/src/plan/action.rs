@@ -7,7 +7,7 @@ use nebula_meta_client::Host;
 
 use crate::{
     facts::{Identity, Membership, ObjectKey},
-    render::ClaimTemplate,
+    render::{ClaimTemplate, RunAs},
 };
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
@@ -39,6 +39,7 @@ pub enum Action {
         write: Vec<String>,
         remove: Vec<String>,
         runtime_flags: BTreeSet<String>,
+        run_as: RunAs,
     },
     WriteZoneMap {
         component: Component,
@@ -81,6 +82,10 @@ pub enum Action {
     AdoptPod {
         pod: PodRef,
         current: bool,
+    },
+    /// Records that a pod of an earlier operator has the spec's startup flags.
+    RecordStartupFlags {
+        pod: PodRef,
     },
     RequestRestart {
         pod: PodRef,

@@ -88,7 +88,9 @@ fn is_sent_at_run_time(flag: &str) -> bool {
         "stick_to_intra_zone_on_failure",
     ];
     enterprise.contains(&flag)
-        || Component::ALL.into_iter().any(|component| flags::is_runtime(component, flag))
+        || Component::ALL
+            .into_iter()
+            .any(|component| flags::is_outside_restart_hash(component, flag))
 }
 
 /// Returns whether stamping is under way, in which case nothing else may be done.
@@ -137,6 +139,12 @@ pub(super) fn awaits_consent(p: &Planner<'_>) -> Option<Reason> {
                 p.wanted(component)
             ));
         }
+    }
+    if let Some(megabytes) = flags::block_cache_mb(&p.desired.spec, Component::Storaged) {
+        changes.push(format!(
+            "give each storaged a block cache of at most {megabytes} MB at its next restart, \
+             unless storaged.config.rocksdb_block_cache is set"
+        ));
     }
     let hosts = p.catalogue().into_iter().flat_map(|catalogue| catalogue.ours());
     let leftovers = hosts.filter(|(_, host)| p.is_leaving(host)).map(|(ordinal, _)| ordinal);

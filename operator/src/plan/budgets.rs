@@ -1,24 +1,27 @@
 //! KeepMajority for node drains: labels the members that have caught up, and budgets them.
+//! graphd has a budget too, so that clients always find one.
 
-use nebula_crds::Component::{self, Metad, Storaged};
+use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 
-use super::{Action, Planner, PodRef, Reason, movement::Storage};
+use super::{Action, Planner, PodRef, Reason, last_copy, movement::Storage};
 use crate::{
-    facts::{Kind, Need, Pod},
+    facts::{Kind, Need, Pod, PodState},
     names::label,
+    render::budget_stamp,
 };
 
 pub(super) fn keep(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
-    for component in [Metad, Storaged] {
+    for component in Component::ALL {
         let key = (Kind::PodDisruptionBudget, p.desired.names.workload(component));
         let live = p.seen.objects.others.get(&key);
-        let any_doubted = label_members(p, component);
+        let any_doubted = component != Graphd && label_members(p, component);
         if !is_wanted(p, component) {
             let ours = live.filter(|live| live.owner.as_ref() == Some(&p.desired.uid));
             p.act_in_order(ours.map(|live| Action::DeleteObject { key, uid: live.uid.clone() }));
             continue;
         }
         let members = match (component, storage) {
+            (Graphd, _) => graphds_with_room(p),
             (Metad, Some(_)) => p.wanted(Metad),
             (_, Some(storage)) => {
                 storage.catalogue.ours().filter(|(o, _)| p.is_member(Storaged, *o)).count() as u32
@@ -27,12 +30,15 @@ pub(super) fn keep(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
             (Metad, None) if live.is_none() => p.wanted(Metad),
             (_, None) => continue,
         };
-        let is_shut = any_doubted
-            || storage.is_some_and(|storage| storage.moving)
-            || !p.deleted_data_holders(component).0.is_empty();
+        let mut ordinals = p.objects(component).pods.keys();
+        let is_shut = component != Graphd
+            && (any_doubted
+                || storage.is_some_and(|storage| storage.moving)
+                || !p.deleted_data_holders(component).0.is_empty()
+                || ordinals.any(|o| last_copy::is_on_temporary_storage(p, component, *o)));
         let min_available = members.saturating_sub(u32::from(!is_shut));
         let is_current = live.is_some_and(|live| {
-            live.applied == Some(min_available.to_string())
+            live.applied == Some(budget_stamp(min_available))
                 && live.owner.as_ref() == Some(&p.desired.uid)
         });
         if is_current || members == 0 {
@@ -48,6 +54,14 @@ pub(super) fn keep(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
             None => p.act(write),
         }
     }
+}
+
+/// Pods that find no node are left out, or they would hold up every drain and restart. Two always
+/// count if two are wanted, so that the last one that serves is kept.
+fn graphds_with_room(p: &Planner<'_>) -> u32 {
+    let pods = p.staying_pods(Graphd);
+    let without = pods.filter(|(_, pod)| matches!(pod.state, PodState::Unschedulable(_))).count();
+    (p.wanted(Graphd) - without as u32).max(p.wanted(Graphd).min(2))
 }
 
 /// The API server refuses to evict a pod that two budgets cover.
@@ -77,11 +91,12 @@ fn label_members(p: &mut Planner<'_>, component: Component) -> bool {
         // A metad that has just come back calls every host OFFLINE, and a pod that loses its label
         // is outside the budget. So one with data keeps it, and the budget is shut instead.
         let is_doubted = host.is_some_and(|host| !host.online && host.copies > 0)
-            && pod.is_up()
+            && pod.daemon_is_up()
             && pod.caught_up == start;
         any_doubted |= is_doubted;
         let is_online = host.is_none_or(|host| host.online);
-        let serves = pod.is_up() && p.is_member(component, ordinal) && (is_online || is_doubted);
+        let serves =
+            pod.daemon_is_up() && p.is_member(component, ordinal) && (is_online || is_doubted);
         let start = start.filter(|_| serves);
         let since = start
             .filter(|start| pod.caught_up == Some(*start) || has_caught_up(p, component, ordinal));

@@ -8,6 +8,7 @@ use super::{Planner, Reason, spin};
 use crate::{
     facts::{Catalogue, Need, Space, StorageHost},
     names::is_data_template,
+    render::flags::reserved_bytes,
 };
 
 /// A data job that would be safe to submit now.
@@ -225,13 +226,17 @@ pub(super) fn too_little_room(
             .objects(Storaged)
             .claims_of(ordinal)
             .filter(|(template, _)| is_data_template(template));
-        let capacity: u64 = claims.map(|(_, claim)| claim.capacity).sum();
-        (grows && capacity > 0 && needed > capacity - capacity / 10).then(|| {
-            Reason::NotEnoughRoom {
-                pod: host.name(),
-                needed: format_bytes(needed),
-                capacity: format_bytes(capacity),
-            }
+        let volumes: Vec<_> = claims.map(|(_, claim)| claim.capacity).collect();
+        let capacity: u64 = volumes.iter().sum();
+        // storaged refuses writes once a volume has less than its reserve left.
+        let reserve =
+            reserved_bytes(&p.desired.spec, Storaged).saturating_mul(volumes.len() as u64);
+        let usable = (capacity - capacity / 10).saturating_sub(reserve);
+        (grows && capacity > 0 && needed > usable).then(|| Reason::NotEnoughRoom {
+            pod: host.name(),
+            needed: format_bytes(needed),
+            capacity: format_bytes(capacity),
+            reserve: format_bytes(reserve),
         })
     })
 }

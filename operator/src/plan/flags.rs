@@ -29,11 +29,14 @@ pub(super) fn set(p: &mut Planner<'_>, component: Component) {
         .iter()
         .filter_map(|flag| Some((flag, runtime_value(spec, component, flag)?)));
     let wanted: BTreeMap<_, _> = wanted.collect();
+    if wanted.is_empty() {
+        return;
+    }
     let Some(extra) = p.read(Need::Flags) else { return };
 
     let (mut setting, mut drifting, mut lasting) = (Vec::new(), Vec::new(), false);
     let (mut unset_flags, mut drifting_flags) = (BTreeSet::new(), BTreeSet::new());
-    for (ordinal, pod) in p.staying_pods(component).filter(|(_, pod)| pod.is_up()) {
+    for (ordinal, pod) in p.staying_pods(component).filter(|(_, pod)| pod.daemon_is_up()) {
         let Some(actual) = extra.flags.get(&(component, ordinal)) else {
             // What cannot be read back does not count as set.
             unset_flags.extend(wanted.keys().map(|flag| (*flag).clone()));

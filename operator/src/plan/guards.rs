@@ -2,8 +2,9 @@
 
 use nebula_crds::Component;
 
-use super::{Planner, Reason};
+use super::{List, Planner, Reason};
 use crate::{
+    facts::Membership,
     names::is_data_template,
     render::{ClaimTemplate, flags},
 };
@@ -58,6 +59,27 @@ pub(super) fn changed_identity(p: &Planner<'_>) -> Option<Reason> {
     )
 }
 
+/// Data claims that a StatefulSet would not mount if it were made now, as when a cluster is made
+/// again on its old claims from a manifest that has lost `dataVolumeClaims`.
+pub(super) fn volumes_left_out(p: &Planner<'_>) -> Option<Reason> {
+    let mut left_out = Vec::new();
+    for component in Component::ALL.into_iter().filter(|it| p.objects(*it).workload.is_none()) {
+        let (objects, mounted) = (p.objects(component), &p.desired.components[component].claims);
+        for (&ordinal, claims) in &objects.claims {
+            let main = objects.main_claim(ordinal);
+            let has_left =
+                main.is_some_and(|(_, claim)| claim.membership == Some(Membership::Left));
+            for (template, claim) in claims.iter().filter(|(name, _)| is_data_template(name)) {
+                let may_hold_data = claim.volume.is_some() && !claim.terminating && !has_left;
+                if may_hold_data && mounted.iter().all(|it| it.name != *template) {
+                    left_out.push(p.desired.names.claim(template, component, ordinal));
+                }
+            }
+        }
+    }
+    (!left_out.is_empty()).then_some(Reason::DataVolumesLeftOut(List(left_out)))
+}
+
 /// A downgrade or a jump of major version, unless the user has allowed it.
 pub(super) fn refused_version(p: &Planner<'_>, component: Component) -> Option<Reason> {
     let to = p.desired.spec.pods(component).version();
@@ -83,7 +105,7 @@ pub(super) fn refused_version(p: &Planner<'_>, component: Component) -> Option<R
 }
 
 /// The numbers of a tag such as `v3.8.0` or `3.6.0-rc1`. Other tags are not judged.
-fn version(tag: &str) -> Option<[u32; 3]> {
+pub(super) fn version(tag: &str) -> Option<[u32; 3]> {
     let core = tag.strip_prefix('v').unwrap_or(tag).split(['-', '+', '_', '@']).next()?;
     let numbers: Vec<u32> =
         core.split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;

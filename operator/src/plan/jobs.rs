@@ -112,7 +112,7 @@ impl<'a> Jobs<'a> {
 
         let pod = p.pod(Component::Metad, leader).filter(|pod| !pod.terminating);
         if let Some(pod) = pod.filter(|_| p.desired.spec.enable_auto_failover == Some(true))
-            && !p.holds_deleted_data(Component::Metad, leader)
+            && super::last_copy::allows_stop(p, Component::Metad, leader)
             && super::roll::other_metads_are_caught_up(p, leader)
         {
             // It does not exit on SIGTERM.

@@ -73,7 +73,7 @@ pub(super) fn balance(p: &mut Planner<'_>, storage: &Storage<'_>) {
         host.is_registered()
             && (p.is_leaving(host)
                 || !host.online
-                || !p.pod_of(host).is_some_and(|pod| pod.is_up()))
+                || !p.pod_of(host).is_some_and(|pod| pod.daemon_is_up()))
     };
     if !p.plan.ledger.spaces.is_empty()
         || !p.plan.stale[Storaged].is_empty()

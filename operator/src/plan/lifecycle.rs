@@ -5,6 +5,19 @@ use nebula_meta_client::proto::JobState;
 
 use super::{Action, ClaimRef, Planner, Reason, jobs::Jobs};
 
+/// The finalizer is held only to delete the claims. Any finalizer can keep a namespace Terminating
+/// for good, if the operator's Role there is deleted first.
+///
+/// Owner references could delete the claims too, but they would follow the spec late. A user who
+/// turns `enablePVReclaim` off and deletes the cluster at once would lose the data.
+pub(super) fn keep_finalizer(p: &mut Planner<'_>) {
+    match (p.desired.spec.enable_pv_reclaim == Some(true), p.seen.lifecycle.has_finalizer) {
+        (true, false) => p.act(Action::AddFinalizer),
+        (false, true) => p.act(Action::RemoveFinalizer),
+        _ => {}
+    }
+}
+
 /// Claims go only with `enablePVReclaim`, and only once no StatefulSet could make them again.
 /// Everything else goes by garbage collection.
 pub(super) fn delete(p: &mut Planner<'_>) {
@@ -34,7 +47,8 @@ pub(super) fn delete(p: &mut Planner<'_>) {
 /// Removes graphd, storaged and metad in turn. Returns false if that is refused.
 pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
     for component in [Component::Metad, Component::Storaged] {
-        if p.desired.spec.data_claims(component).is_empty() {
+        let is_temporary = p.objects(component).pods.values().any(|pod| pod.temporary_data);
+        if is_temporary || p.desired.spec.data_claims(component).is_empty() {
             p.say(Reason::SuspendWouldLoseData(component));
             return false;
         }

@@ -12,9 +12,11 @@ mod drain;
 mod flags;
 mod guards;
 mod jobs;
+mod last_copy;
 mod leaders;
 mod lifecycle;
 mod movement;
+mod notices;
 mod objects;
 mod pending;
 mod planner;
@@ -67,7 +69,9 @@ pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
     let mut p = Planner::new(desired, seen);
     if seen.lifecycle.deleting {
         lifecycle::delete(&mut p);
-    } else if let Some(refusal) = guards::changed_identity(&p) {
+    } else if let Some(refusal) =
+        guards::changed_identity(&p).or_else(|| guards::volumes_left_out(&p))
+    {
         p.say(refusal);
     } else if !adopt::take_over(&mut p) {
         operate(&mut p);
@@ -106,9 +110,7 @@ fn turns_ready(p: &Planner<'_>) -> bool {
 }
 
 fn operate(p: &mut Planner<'_>) {
-    if !p.seen.lifecycle.has_finalizer {
-        p.act(Action::AddFinalizer);
-    }
+    lifecycle::keep_finalizer(p);
     let suspended = p.desired.spec.suspend == Some(true) && lifecycle::suspend(p);
     objects::write(p);
     if suspended {
@@ -140,4 +142,5 @@ fn operate(p: &mut Planner<'_>) {
     }
     budgets::keep(p, storage.as_ref());
     objects::announce(p);
+    notices::add(p);
 }

@@ -9,9 +9,15 @@ use crate::facts::{Need, Pod, PodState};
 
 /// A StatefulSet's controller creates a pod within moments, unless something refuses it.
 const CREATION_TIME: Duration = Duration::from_secs(3);
+/// How many grace periods a storaged may take without opening one more partition. RocksDB shows no
+/// progress while it replays a log, and that can take far longer than a pod's start.
+const OPENING_PERIODS: u32 = 12;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Cause {
+    Ipv6,
+    Sidecar(String),
+    OpeningData,
     Image(String),
     Crash(String),
     UnknownClass(String),
@@ -49,7 +55,12 @@ pub(super) fn explain(p: &mut Planner<'_>, component: Component) {
         let ((cause, detail), overdue) = match p.pod(component, ordinal) {
             Some(pod) if pod.is_up() => continue,
             Some(pod) => {
-                (of_pod(p, component, ordinal, pod), p.is_overdue(("not ready", &pod.identity.uid)))
+                let overdue = p.is_overdue(("not ready", &pod.identity.uid));
+                let is_slow = overdue && component == Component::Storaged;
+                match is_slow.then(|| opening_has_stalled(p, ordinal, pod)).flatten() {
+                    Some(stalled) => ((Cause::OpeningData, String::new()), stalled),
+                    None => (of_pod(p, component, ordinal, pod), overdue),
+                }
             }
             None => {
                 (of_missing(p, component, ordinal), p.is_overdue(("missing", component, ordinal)))
@@ -65,9 +76,24 @@ pub(super) fn explain(p: &mut Planner<'_>, component: Component) {
     }
 }
 
+/// `None` unless the storaged is opening its data: it sends heartbeats, which start before that, and
+/// some of its partitions do not answer yet. Then, whether it has opened none for too long.
+fn opening_has_stalled(p: &mut Planner<'_>, ordinal: u32, pod: &Pod) -> Option<bool> {
+    let started = pod.running_since().filter(|_| !pod.daemon_is_up())?;
+    let host = p.catalogue()?.host(ordinal).filter(|host| host.online && host.copies > 0)?;
+    let opened = p.read(Need::Raft)?.raft.copies_opened(ordinal);
+    let unchanged_for = p.lasted(("opening", &pod.identity.uid, started, opened));
+    let limit = p.desired.spec.pending_grace_period().saturating_mul(OPENING_PERIODS);
+    (opened < host.copies).then_some(unchanged_for >= limit)
+}
+
 fn of_pod(p: &mut Planner<'_>, component: Component, ordinal: u32, pod: &Pod) -> (Cause, String) {
-    let message = match &pod.state {
+    let message = match pod.unready_sidecar.as_ref().unwrap_or(&pod.state) {
         _ if pod.terminating => return (Cause::Starting, String::new()),
+        PodState::Crashing(cause) if pod.unready_sidecar.is_some() => {
+            return (Cause::Sidecar(cause.clone()), String::new());
+        }
+        _ if pod.ip.is_some_and(|ip| ip.is_ipv6()) => return (Cause::Ipv6, String::new()),
         PodState::ImageUnavailable(image) => return (Cause::Image(image.clone()), String::new()),
         // graphd gives up and exits when metad keeps it waiting, so the fault is not its own.
         PodState::Crashing(_) if component == Component::Graphd && p.seen.meta.is_err() => {
@@ -122,6 +148,9 @@ fn of_missing(p: &mut Planner<'_>, component: Component, ordinal: u32) -> (Cause
 
 fn reason(cause: Cause, pods: List, detail: String, overdue: bool) -> Reason {
     match cause {
+        Cause::Ipv6 => Reason::Ipv6Unsupported(pods),
+        Cause::Sidecar(cause) => Reason::SidecarCrashing { pods, cause },
+        Cause::OpeningData => Reason::OpeningData { pods, overdue },
         Cause::Image(image) => Reason::ImagePullFailed { pods, image },
         Cause::Crash(cause) => Reason::PodsCrashing { pods, cause },
         Cause::UnknownClass(class) => Reason::UnknownStorageClass { pods, class },

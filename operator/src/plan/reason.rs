@@ -48,6 +48,11 @@ pub enum Reason {
         "{what} cannot change from `{from}` to `{to}`; nothing is changed until it is set back"
     )]
     ImmutableSetting { what: String, from: String, to: String },
+    #[error(
+        "{0} may hold data, and the spec has no data volume for them, so nothing is started; add \
+         dataVolumeClaim (metad) or dataVolumeClaims (storaged), or delete those claims"
+    )]
+    DataVolumesLeftOut(List),
     #[error("spec.paused is set, so nothing is changed; unset it to go on")]
     Paused,
     #[error(
@@ -119,6 +124,18 @@ pub enum Reason {
     ImagePullFailed { pods: List, image: String },
     #[error("{pods} cannot stay up ({cause}); read the logs with `kubectl logs --previous`")]
     PodsCrashing { pods: List, cause: String },
+    #[error(
+        "a sidecar of {pods} cannot stay up ({cause}), though the daemon runs; read its logs with \
+         `kubectl logs --previous --container`"
+    )]
+    SidecarCrashing { pods: List, cause: String },
+    #[error(
+        "{0} got IPv6 addresses, and NebulaGraph works only with IPv4; use a Kubernetes cluster \
+         that has IPv4 as its first address family"
+    )]
+    Ipv6Unsupported(List),
+    #[error("waiting for {pods} to open the data on disk{}", if *overdue { "; no partition has opened for a long time, so read the logs" } else { "" })]
+    OpeningData { pods: List, overdue: bool },
 
     // Hosts.
     #[error("waiting to register {0} with metad")]
@@ -155,9 +172,9 @@ pub enum Reason {
     #[error("zone {zone} holds data of space `{space}` and would have no live host; {}", remedy(*least))]
     ZoneWouldEmpty { space: String, zone: String, least: Option<u32> },
     #[error(
-        "{pod} would have to hold about {needed} on volumes of {capacity}, with a tenth kept free; enlarge the volumes or keep more hosts"
+        "{pod} would have to hold about {needed} on volumes of {capacity}, with a tenth and a reserve of {reserve} kept free; enlarge the volumes or keep more hosts"
     )]
-    NotEnoughRoom { pod: String, needed: String, capacity: String },
+    NotEnoughRoom { pod: String, needed: String, capacity: String, reserve: String },
     #[error("the size of {0} is unknown, so the drain goes on without checking for room")]
     SizeUnknown(List),
     #[error(
@@ -232,6 +249,26 @@ pub enum Reason {
     )]
     VersionRefused { component: Component, from: String, to: String, what: &'static str },
     #[error(
+        "the version changes from {from} to {to} one pod at a time, which NebulaGraph's vendor does \
+         not support; the supported way is to set spec.suspend, change the version, and resume{}",
+        if *full_text { ". Full-text indexes do not carry over 3.6: drop them and create them again" } else { "" }
+    )]
+    VersionChanging { from: String, to: String, full_text: bool },
+    #[error(
+        "the components have different versions ({0}), which is not supported; give all the same"
+    )]
+    VersionsDiffer(List),
+    #[error(
+        "the image tag of {0} is not a release, so any restart may change the version; set \
+         `version`, such as v3.8.0"
+    )]
+    VersionNotPinned(List),
+    #[error(
+        "{0} has no lasting data volume and may hold the last copy of some data, so it is not \
+         restarted; bring its peers back, or delete the pod yourself to give that data up"
+    )]
+    RestartWouldLoseData(List),
+    #[error(
         "{0} cannot follow the new placement, because its volume cannot; widen the placement, or rebuild the member"
     )]
     VolumeCannotMove(String),
@@ -253,6 +290,28 @@ pub enum Reason {
         "{pods} did not keep the configured {flags}; they are set again, so find what changes them"
     )]
     FlagDrift { flags: List, pods: List, lasting: bool },
+    #[error(
+        "{component} does not have the flags {flags}, and ignores them; correct or remove them in \
+         spec.{component}.config"
+    )]
+    UnknownFlags { component: Component, flags: List },
+    #[error(
+        "the data of {0} is lost when a pod is deleted; to keep data, create the cluster with \
+         metad.dataVolumeClaim and storaged.dataVolumeClaims, and keep config.data_path on them"
+    )]
+    TemporaryData(List),
+    #[error(
+        "a daemon refuses to write with less than {reserve} free, and {claims} has no more than \
+         that; enlarge the volumes, or lower config.minimum_reserved_bytes"
+    )]
+    VolumeTooSmall { claims: List, reserve: String },
+    #[error("the log volumes of {components} will fill up, and logging then stops; {remedy}")]
+    LogVolumeWillFill { components: List, remedy: &'static str },
+    #[error(
+        "the size or class of {0} is not the spec's; existing claims stay as they are, but a new or \
+         rebuilt pod gets what the spec says"
+    )]
+    VolumesDiffer(List),
     #[error("growing {0}")]
     GrowingVolumes(List),
     #[error("{claims} cannot {change}; {remedy}")]
@@ -295,6 +354,7 @@ impl Reason {
         match self {
             MetaUnreachable { overdue, .. }
             | PodsStarting { overdue, .. }
+            | OpeningData { overdue, .. }
             | NoRoom { overdue, .. }
             | NoNodeInZone { overdue, .. }
             | VolumeNodeUnavailable { overdue, .. }
@@ -338,6 +398,14 @@ impl Reason {
             | RestartInterrupts(_)
             | LeavingNode(_)
             | BudgetYielded { .. }
+            | VersionChanging { .. }
+            | VersionsDiffer(_)
+            | VersionNotPinned(_)
+            | UnknownFlags { .. }
+            | TemporaryData(_)
+            | VolumeTooSmall { .. }
+            | LogVolumeWillFill { .. }
+            | VolumesDiffer(_)
             | FlagDrift { lasting: false, .. } => Severity::Notice,
             _ => Severity::Degraded,
         }

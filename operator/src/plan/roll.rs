@@ -2,7 +2,9 @@
 
 use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 
-use super::{Action, Planner, PodRef, Reason, Why, leaders, movement::Storage, template};
+use super::{
+    Action, Planner, PodRef, Reason, Why, last_copy, leaders, movement::Storage, template,
+};
 use crate::facts::{Catalogue, Need, Pod, StorageHost};
 
 /// What a restart waits for.
@@ -68,8 +70,8 @@ fn restart_one(
     }
 
     // With no metad up there is no majority to keep, and the restart may be the cure.
-    let nothing_to_lose =
-        component == Metad && !p.objects(Metad).pods.values().any(|pod| pod.ready);
+    let nothing_to_lose = component == Metad
+        && !p.objects(Metad).pods.values().any(|pod| pod.ready || pod.daemon_is_up());
     if component != Graphd && !nothing_to_lose {
         let storage = storage.ok_or("metad must be read and trusted first")?;
         let catalogue = storage.catalogue;
@@ -82,7 +84,15 @@ fn restart_one(
             return Err("the other metads must catch up first".into());
         }
     }
-    p.act(Action::EvictPod { pod: PodRef::to(component, ordinal, pod), why });
+    if !last_copy::allows_stop(p, component, ordinal) {
+        return Err(format!("{name} would lose its data"));
+    }
+    // When several pods are not Ready, as with a failing sidecar in each, the budget lets none of
+    // them go. Raft has shown that this one can be spared, so it is taken out of the budget first.
+    let target = PodRef::to(component, ordinal, pod);
+    let unlabel = (!pod.ready && pod.caught_up.is_some())
+        .then(|| Action::MarkCaughtUp { pod: target.clone(), since: None });
+    p.act_in_order(unlabel.into_iter().chain([Action::EvictPod { pod: target, why }]));
     Ok(format!("{name} is next, as {why}"))
 }
 
@@ -164,7 +174,7 @@ pub(super) fn may_lose_storaged(
     }
 
     if p.desired.spec.storaged.enable_force_update == Some(true)
-        || !p.pod_of(host).is_some_and(|pod| pod.is_up())
+        || !p.pod_of(host).is_some_and(Pod::daemon_is_up)
     {
         return Ok(());
     }

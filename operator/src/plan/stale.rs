@@ -2,7 +2,7 @@
 
 use nebula_crds::Component;
 
-use super::{Action, Planner, PodRef, Reason, Why, template};
+use super::{Action, Planner, PodRef, Reason, Why, last_copy, template};
 use crate::facts::{Pod, PodState};
 
 pub(super) fn find(p: &mut Planner<'_>, component: Component) {
@@ -14,6 +14,14 @@ pub(super) fn find(p: &mut Planner<'_>, component: Component) {
         .filter_map(|(ordinal, pod)| Some((ordinal, why(p, component, ordinal, pod)?)))
         .collect();
     take_restart_ordinal(p, component);
+    // An earlier operator did not record these flags. Taking its pods to have the spec's values
+    // restarts none of them now, and lets the next change be noticed.
+    for (ordinal, pod) in p.staying_pods(component) {
+        let is_current = !p.plan.stale[component].contains_key(&ordinal);
+        if is_current && pod.revision.startup_flags.is_none() {
+            p.act(Action::RecordStartupFlags { pod: PodRef::to(component, ordinal, pod) });
+        }
+    }
 }
 
 fn why(p: &Planner<'_>, component: Component, ordinal: u32, pod: &Pod) -> Option<Why> {
@@ -24,7 +32,9 @@ fn why(p: &Planner<'_>, component: Component, ordinal: u32, pod: &Pod) -> Option
     let asked_by_ordinal = workload
         .and_then(|live| live.restart_ordinal.as_ref())
         .is_some_and(|o| o.trim().parse() == Ok(ordinal));
-    if made_from.restart_hash != wanted.restart_hash {
+    if made_from.restart_hash != wanted.restart_hash
+        || made_from.startup_flags.as_ref().is_some_and(|had| *had != wanted.startup_flags_hash)
+    {
         Some(Why::Changed)
     } else if is_new(p.desired.restart_timestamp.as_ref(), &made_from.cluster_restart)
         || is_new(workload.and_then(|live| live.restart_timestamp.as_ref()), &made_from.workload_restart)
@@ -76,7 +86,7 @@ fn take_restart_ordinal(p: &mut Planner<'_>, component: Component) {
 /// A pod that does not run is in no majority, and a Pending pod never takes on a new template.
 pub(super) fn replace_idle(p: &mut Planner<'_>, component: Component) {
     let replace = |p: &mut Planner<'_>, ordinal, pod, why| {
-        if !p.stops(component, ordinal) && !p.holds_deleted_data(component, ordinal) {
+        if !p.stops(component, ordinal) && last_copy::allows_stop(p, component, ordinal) {
             p.act(Action::DeletePod {
                 pod: PodRef::to(component, ordinal, pod),
                 why,

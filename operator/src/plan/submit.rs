@@ -218,7 +218,7 @@ fn hosts_are_steady(p: &mut Planner<'_>, catalogue: &Catalogue, jobs: &SpaceJobs
     let is_in_doubt = |host: &&StorageHost| match (host.online, p.pod_of(host)) {
         // Heartbeats that go on for this long are a better witness than a failing probe.
         (true, pod) => {
-            !pod.is_some_and(|pod| pod.is_up())
+            !pod.is_some_and(|pod| pod.daemon_is_up())
                 && p.lasted(("online but not up", host.ordinal)) < p.settle_time() * 4
         }
         (false, pod) => pod

@@ -11,7 +11,7 @@ use super::{Action, Planner, Reason, TemplateChange, guards, volumes, zones::Zon
 use crate::{
     facts::{Pod, Workload},
     names::{flag_file, flag_file_of},
-    render::flags,
+    render::{RunAs, flags},
 };
 
 pub(super) fn write(p: &mut Planner<'_>, component: Component, replicas: u32, zoning: &Zoning) {
@@ -148,13 +148,17 @@ fn flag_files(p: &Planner<'_>, component: Component) -> Option<Action> {
         p.desired.spec.config(component).0.keys().filter(|flag| flags::is_runtime(component, flag));
     let runtime_flags: BTreeSet<_> =
         set.chain(live.iter().flat_map(|live| &live.runtime_flags)).cloned().collect();
+    let run_as = RunAs::of(p.desired, p.seen, component);
     let is_current = live.is_some_and(|live| {
-        live.runtime_flags == runtime_flags && live.owner.as_ref() == Some(&p.desired.uid)
+        live.runtime_flags == runtime_flags
+            && live.run_as == run_as
+            && live.owner.as_ref() == Some(&p.desired.uid)
     });
     (!is_current || !write.is_empty() || !remove.is_empty()).then_some(Action::WriteFlagFiles {
         component,
         write,
         remove,
         runtime_flags,
+        run_as,
     })
 }

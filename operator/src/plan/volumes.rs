@@ -1,20 +1,23 @@
 //! Grows volume claims. A StatefulSet's claim templates cannot change, so each claim is seen to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nebula_crds::{Component, format_bytes};
 
 use super::{Action, ClaimRef, List, Planner, Reason};
-use crate::facts::Need;
+use crate::{facts::Need, render::ClaimTemplate};
 
 pub(super) fn resize(p: &mut Planner<'_>, component: Component) {
     let (objects, wanted) = (p.objects(component), &p.desired.components[component].claims);
     let Some(workload) = &objects.workload else { return };
-    if !workload.claims.iter().map(|claim| &claim.name).eq(wanted.iter().map(|claim| &claim.name)) {
+    let names =
+        |claims: &[ClaimTemplate]| BTreeSet::from_iter(claims.iter().map(|it| it.name.clone()));
+    if names(&workload.claims) != names(wanted) {
         p.say(Reason::VolumeNeedsSuspend(component));
     }
 
-    let (mut growing, mut refused) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let (mut growing, mut differing) = (Vec::new(), Vec::new());
+    let mut refused = BTreeMap::<_, Vec<_>>::new();
     for (&ordinal, claims) in objects.claims.range(..p.wanted(component)) {
         for template in wanted {
             let bound = claims
@@ -25,15 +28,21 @@ pub(super) fn resize(p: &mut Planner<'_>, component: Component) {
             let mut refuse = |change: String, remedy| {
                 refused.entry((change, remedy)).or_default().push(name.clone())
             };
+            // The StatefulSet has what the spec said when it was made. If the spec still asks for
+            // that, the claim is what changed: an autoresizer grew it, or a restore gave it another
+            // class. That does no harm. An edit that cannot be carried out is refused.
+            let original =
+                workload.claims.iter().find(|it| it.name == template.name).unwrap_or(template);
             let class = claim.class.clone().unwrap_or_default();
-            if template.class.as_ref().is_some_and(|wanted| *wanted != class) {
+            let other_class = template.class.as_ref().is_some_and(|wanted| *wanted != class);
+            if other_class && template.class != original.class {
                 refuse(format!("leave StorageClass `{class}`"), "set storageClassName back");
-            } else if template.bytes < claim.requested {
+            } else if template.bytes < claim.requested && template.bytes < original.bytes {
                 refuse(
                     format!("shrink from {}", format_bytes(claim.requested)),
                     "set the size back",
                 );
-            } else if template.bytes > claim.requested {
+            } else if template.bytes > claim.requested.max(claim.capacity) {
                 let Some(extra) = p.read(Need::StorageClasses) else { continue };
                 // If classes cannot be read, the API server is the judge.
                 if extra
@@ -54,6 +63,8 @@ pub(super) fn resize(p: &mut Planner<'_>, component: Component) {
                 }
             } else if claim.capacity < template.bytes {
                 growing.push(name);
+            } else if other_class || claim.requested > template.bytes {
+                differing.push(name);
             }
         }
     }
@@ -62,6 +73,9 @@ pub(super) fn resize(p: &mut Planner<'_>, component: Component) {
     }
     if !growing.is_empty() {
         p.say(Reason::GrowingVolumes(List(growing)));
+    }
+    if !differing.is_empty() {
+        p.say(Reason::VolumesDiffer(List(differing)));
     }
 }
 

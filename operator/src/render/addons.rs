@@ -4,10 +4,11 @@ use nebula_crds::Component;
 use serde_json::{Value, json};
 
 use super::{
-    Placement, Rendered, client_service_name, items, non_empty,
+    Placement, Rendered, RunAs, client_service_name, items, non_empty,
     placement::scheduler,
-    pod::{USER, main_container, pod_security, pod_spec, pull_policy, secure, unprivileged},
-    text,
+    pod::{main_container, pod_spec, pull_policy, resources},
+    security::Security,
+    set, text,
     volumes::Mounts,
 };
 use crate::{desired::Desired, facts::Kind};
@@ -34,9 +35,11 @@ pub(super) fn exporter(desired: &Desired) -> Vec<Rendered> {
         "livenessProbe": { "httpGet": { "path": "/health", "port": port }, "initialDelaySeconds": 30, "timeoutSeconds": 5 },
     });
     let mut container = main_container(spec, &exporter.pods, generated, Vec::new(), Vec::new());
-    secure(&mut container, &exporter.pods, false);
+    let security = Security::of(desired, &exporter.pods, RunAs::for_new_pods(desired));
+    container["securityContext"] = security.of_main_container();
     let selector = names.labels("exporter");
     let mut pod = pod_spec(spec, &exporter.pods, Vec::new(), vec![container], Vec::new());
+    pod["securityContext"] = security.of_pod();
     Placement::of_pods(spec, &exporter.pods).write_into(&mut pod, &selector);
 
     // It finds the daemons through the API.
@@ -100,8 +103,12 @@ pub(super) fn console(desired: &Desired) -> Option<Rendered> {
             (certs.insecure_skip_verify == Some(true)).then(|| "-ssl_insecure_skip_verify".into()),
         );
     }
-    let mut security = pod_security();
-    security["runAsUser"] = json!(USER);
+    let security = Security {
+        pod: set(&console.pod_security_context),
+        container: set(&console.security_context),
+        keeps_image_user: false,
+        has_fixed_ids: RunAs::for_new_pods(desired) == RunAs::Fixed,
+    };
     let image = text(&console.image).unwrap_or("vesoft/nebula-console");
     let selector = spec.node_selector.iter().chain(&console.node_selector).flatten();
     let selector: Value = selector.map(|(key, value)| (key.clone(), json!(value))).collect();
@@ -118,21 +125,26 @@ pub(super) fn console(desired: &Desired) -> Option<Rendered> {
             "stdinOnce": true,
             "tty": true,
             "volumeMounts": non_empty(mounts.mounts),
-            "securityContext": unprivileged(),
+            "resources": resources(console.resources.as_ref()),
+            "securityContext": security.of_main_container(),
         }],
         "volumes": non_empty(mounts.volumes),
-        "securityContext": security,
+        "securityContext": security.of_pod(),
         "automountServiceAccountToken": false,
         "imagePullSecrets": non_empty(items(&spec.image_pull_secrets).collect()),
         "nodeSelector": selector,
         "tolerations": spec.tolerations,
         "schedulerName": scheduler(spec),
     }});
-    Some(Rendered::new(
-        desired,
-        Kind::Pod,
-        format!("{}-console", desired.names.cluster),
-        "console",
-        body,
-    ))
+    let name = format!("{}-console", desired.names.cluster);
+    let mut pod = Rendered::new(desired, Kind::Pod, name, "console", body);
+    let mut labels = console.labels.clone().unwrap_or_default();
+    labels.extend(desired.names.labels("console"));
+    pod.json["metadata"]["labels"] = json!(labels);
+    // The Cluster Autoscaler does not know that the operator would make this pod again.
+    let mut annotations = console.annotations.clone().unwrap_or_default();
+    annotations
+        .entry("cluster-autoscaler.kubernetes.io/safe-to-evict".into())
+        .or_insert("true".into());
+    Some(pod.annotated(Some(&annotations)))
 }

@@ -6,15 +6,20 @@ use nebula_crds::{
     Component::{self, Graphd, Metad, Storaged},
     Config, Invalid, NebulaClusterSpec, Resources,
 };
+use serde_json::json;
 
 use super::volumes;
 
 const EVERY: &[Component] = &Component::ALL;
 const SERVING: &[Component] = &[Storaged, Graphd];
 
-/// Flags that a daemon reads on each use, with the value that they return to when removed.
-/// The restart hash leaves these out, so a change to this list would restart pods.
-const RUNTIME: [(&str, &str, &[Component]); 22] = [
+/// The free space below which metad and storaged refuse writes, as in the vendor's settings. The
+/// daemons' own default is 1 GiB.
+const RESERVED_BYTES: u64 = 256 << 20;
+
+/// The flags that the restart hash leaves out, with the value that they return to when removed. A
+/// change to this list would restart pods. All but `STARTUP_ONLY` are set on running daemons.
+const UNHASHED: [(&str, &str, &[Component]); 22] = [
     ("minloglevel", "0", EVERY),
     ("v", "0", EVERY),
     ("heartbeat_interval_secs", "10", EVERY),
@@ -39,14 +44,52 @@ const RUNTIME: [(&str, &str, &[Component]); 22] = [
     ("wal_ttl", "14400", &[Storaged]),
 ];
 
-fn runtime_default(component: Component, flag: &str) -> Option<&'static str> {
+/// A running daemon accepts a new value for these and goes on using the old one. storaged puts its
+/// log level back every ten seconds, and the other two are copied when the daemon starts.
+const STARTUP_ONLY: [(&str, &[Component]); 3] = [
+    ("minloglevel", &[Storaged]),
+    ("raft_rpc_timeout_ms", &[Storaged]),
+    ("memory_tracker_untracked_reserved_memory_mb", SERVING),
+];
+
+fn unhashed_default(component: Component, flag: &str) -> Option<&'static str> {
     let known =
-        RUNTIME.iter().find(|(name, _, daemons)| *name == flag && daemons.contains(&component));
+        UNHASHED.iter().find(|(name, _, daemons)| *name == flag && daemons.contains(&component));
     known.map(|(_, default, _)| *default)
 }
 
+pub fn is_outside_restart_hash(component: Component, flag: &str) -> bool {
+    unhashed_default(component, flag).is_some()
+}
+
+fn is_startup_only(component: Component, flag: &str) -> bool {
+    STARTUP_ONLY.iter().any(|(name, daemons)| *name == flag && daemons.contains(&component))
+}
+
+/// Whether a flag takes effect on a running daemon.
 pub fn is_runtime(component: Component, flag: &str) -> bool {
-    runtime_default(component, flag).is_some()
+    is_outside_restart_hash(component, flag) && !is_startup_only(component, flag)
+}
+
+/// The `STARTUP_ONLY` flags that differ from their defaults.
+pub(super) fn startup_only(spec: &NebulaClusterSpec, component: Component) -> BTreeMap<&str, &str> {
+    let set = spec.config(component).0.iter().map(|(flag, value)| (flag.as_str(), value.as_str()));
+    set.filter(|(flag, value)| {
+        is_startup_only(component, flag) && unhashed_default(component, flag) != Some(value)
+    })
+    .collect()
+}
+
+/// The flags in `config` that are meant for the daemon. The operator itself reads `zone_list`.
+pub fn for_daemon(spec: &NebulaClusterSpec, component: Component) -> Vec<String> {
+    let names = spec.config(component).0.keys();
+    names.filter(|flag| component != Metad || *flag != "zone_list").cloned().collect()
+}
+
+/// The free space that a daemon keeps on each data volume.
+pub fn reserved_bytes(spec: &NebulaClusterSpec, component: Component) -> u64 {
+    let set = spec.config(component).get("minimum_reserved_bytes");
+    set.and_then(|bytes| bytes.parse().ok()).unwrap_or(RESERVED_BYTES)
 }
 
 /// The value that a run-time flag should have.
@@ -55,7 +98,7 @@ pub fn runtime_value<'a>(
     component: Component,
     flag: &str,
 ) -> Option<&'a str> {
-    let default = runtime_default(component, flag)?;
+    let default = unhashed_default(component, flag).filter(|_| is_runtime(component, flag))?;
     Some(spec.config(component).get(flag).unwrap_or(default))
 }
 
@@ -70,12 +113,12 @@ pub fn same_value(left: &str, right: &str) -> bool {
     }
 }
 
-/// A run-time flag reaches the file with no trial on one pod, and a bad value there is fatal.
+/// An `UNHASHED` flag reaches the file with no trial on one pod, and a bad value there is fatal.
 pub fn validate(spec: &NebulaClusterSpec) -> Vec<Invalid> {
     let mut faults = Vec::new();
     for component in Component::ALL {
         for (flag, value) in &spec.config(component).0 {
-            let Some(default) = runtime_default(component, flag) else { continue };
+            let Some(default) = unhashed_default(component, flag) else { continue };
             let (valid, kind) = match default {
                 "true" | "false" => (Config::boolean(value).is_some(), "true or false"),
                 _ if flag == "session_idle_timeout_secs" => (
@@ -123,9 +166,9 @@ pub fn file(spec: &NebulaClusterSpec, component: Component) -> String {
 }
 
 fn defaults(spec: &NebulaClusterSpec, component: Component) -> BTreeMap<&'static str, String> {
-    let runtime = RUNTIME.iter().filter(|(_, _, daemons)| daemons.contains(&component));
+    let unhashed = UNHASHED.iter().filter(|(_, _, daemons)| daemons.contains(&component));
     let mut flags: BTreeMap<_, _> =
-        runtime.map(|(flag, value, _)| (*flag, (*value).to_owned())).collect();
+        unhashed.map(|(flag, value, _)| (*flag, (*value).to_owned())).collect();
     let mut set = |flag, value: &dyn ToString| flags.insert(flag, value.to_string());
 
     set("port", &spec.thrift_port(component));
@@ -152,6 +195,12 @@ fn defaults(spec: &NebulaClusterSpec, component: Component) -> BTreeMap<&'static
         set("local_config", &true);
         set("containerized", &true);
     }
+    if let Some(megabytes) = block_cache_mb(spec, component) {
+        set("rocksdb_block_cache", &megabytes);
+    }
+    if component != Graphd {
+        set("minimum_reserved_bytes", &RESERVED_BYTES);
+    }
     match component {
         Metad => {
             set("default_parts_num", &10);
@@ -168,19 +217,33 @@ fn defaults(spec: &NebulaClusterSpec, component: Component) -> BTreeMap<&'static
                 "cluster_id_path",
                 &format!("{}/cluster.id", folders.split(',').next().unwrap_or_default()),
             );
-            set("rocksdb_block_cache", &block_cache_mb(spec.storaged.pods.resources.as_ref()));
+            // The tuning that the vendor ships, where it is not the daemon's own default.
+            let memtables = json!({
+                "max_bytes_for_level_base": (256 << 20).to_string(),
+                "max_write_buffer_number": "4",
+                "write_buffer_size": (64 << 20).to_string(),
+            });
+            set("rocksdb_column_family_options", &memtables);
+            set("rocksdb_block_based_table_options", &json!({ "block_size": "8192" }));
             set("rocksdb_compression", &"lz4");
+            set("rebuild_index_batch_size", &(1 << 20));
             set("enable_rocksdb_prefix_filtering", &true);
         }
         Graphd => {
             set("ws_meta_http_port", &spec.http_port(Metad));
             set("enable_optimizer", &true);
+            set("reuse_port", &false);
         }
     }
     flags
 }
 
-/// A quarter of the memory limit, which leaves room for write buffers and queries.
-fn block_cache_mb(resources: Option<&Resources>) -> u64 {
-    resources.and_then(Resources::memory_limit).map_or(1024, |limit| (limit >> 22).max(4))
+/// RocksDB's block cache, unless the user has set it: a quarter of the memory limit, which leaves
+/// room for write buffers and queries. The start script lowers it if the container gets less.
+pub fn block_cache_mb(spec: &NebulaClusterSpec, component: Component) -> Option<u64> {
+    if component == Graphd || spec.config(component).get("rocksdb_block_cache").is_some() {
+        return None;
+    }
+    let limit = spec.pods(component).resources.as_ref().and_then(Resources::memory_limit);
+    Some(limit.map_or(1024, |limit| (limit >> 22).max(4)))
 }

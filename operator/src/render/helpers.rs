@@ -9,20 +9,24 @@ use serde_json::{Value, json};
 
 use super::{
     ClaimTemplate, items,
+    logs::Rotation,
     pod::{from_field, pull_policy, resources},
     text,
-    volumes::{HOME, Mounts},
+    volumes::Mounts,
 };
-use crate::desired::Desired;
+use crate::{desired::Desired, names::HOME};
 
 const AGENT_PORT: u16 = 8888;
 
+/// `fsGroup` makes the log folder group-writable. logrotate, when it runs as root, skips such a
+/// folder unless `su` names a user. As any other user it needs no `su`, and could not switch.
 const ROTATE_LOGS: &str = r#"trap 'exit 0' TERM
-printf '%s {\n copytruncate\n missingok\n notifempty\n nocompress\n rotate %s\n size %s\n}\n' \
-  "$LOGS/*.log $LOGS/*.impl $LOGS/*.INFO $LOGS/*.WARNING $LOGS/*.ERROR" \
-  "$LOGROTATE_ROTATE" "$LOGROTATE_SIZE" > /tmp/logrotate.conf
+if [ "$(id -u)" = 0 ]; then su='su root root'; fi
+printf '%s {\n %s\n copytruncate\n missingok\n notifempty\n nocompress\n rotate %s\n size %s\n}\n' \
+  "$LOGS/*.log $LOGS/*.impl $LOGS/*.INFO $LOGS/*.WARNING $LOGS/*.ERROR" "$su" \
+  "$LOGROTATE_ROTATE" "$LOGROTATE_SIZE" > "$SCRATCH/logrotate.conf"
 while true; do
-  logrotate --state /tmp/logrotate.state /tmp/logrotate.conf
+  logrotate --state "$SCRATCH/logrotate.state" "$SCRATCH/logrotate.conf"
   sleep 60 & wait $!
 done"#;
 
@@ -39,7 +43,8 @@ pub(super) fn init_containers(desired: &Desired) -> Vec<Value> {
     let aim_dumps = spec.coredump_preservation.iter().map(|_| {
         let mut container =
             script(spec, "coredump-preservation-init", AIM_DUMPS, &[dumps_folder()]);
-        container["securityContext"] = json!({ "privileged": true, "runAsUser": 0 });
+        container["securityContext"] =
+            json!({ "privileged": true, "runAsUser": 0, "runAsNonRoot": false });
         container
     });
     aim_dumps.collect()
@@ -57,15 +62,18 @@ pub(super) fn sidecars(
     }
     let log_volume = format!("{component}-log");
     if let Some(rotation) =
-        spec.log_rotate.as_ref().filter(|_| claims.iter().any(|c| c.name == log_volume))
+        Rotation::of(spec, component).filter(|_| claims.iter().any(|c| c.name == log_volume))
     {
         let environment = [
             ("LOGS", format!("{HOME}/logs")),
-            ("LOGROTATE_ROTATE", rotation.rotate.unwrap_or(5).to_string()),
-            ("LOGROTATE_SIZE", text(&rotation.size).unwrap_or("200M").to_owned()),
+            // A volume, so that the root file system may be read-only.
+            ("SCRATCH", format!("{HOME}/pids")),
+            ("LOGROTATE_ROTATE", rotation.kept.to_string()),
+            ("LOGROTATE_SIZE", rotation.size.to_string()),
         ];
         let mut container = script(spec, "ng-logrotate", ROTATE_LOGS, &environment);
-        container["volumeMounts"] = json!(mounts.named(&log_volume));
+        container["volumeMounts"] =
+            json!([mounts.named(&log_volume), mounts.named("pids")].concat());
         sidecars.push(container);
     }
     if let Some(dumps) = &spec.coredump_preservation {
@@ -100,8 +108,10 @@ fn script(
         "imagePullPolicy": pull_policy(spec),
         "command": ["/bin/sh", "-c", script],
         "env": environment.collect::<Vec<_>>(),
-        "resources": { "requests": { "cpu": "10m", "memory": "16Mi" } },
-
+        "resources": match &spec.helper_resources {
+            Some(own) => resources(Some(own)),
+            None => json!({ "requests": { "cpu": "10m", "memory": "16Mi" } }),
+        },
     })
 }
 
@@ -144,6 +154,5 @@ fn agent(desired: &Desired, component: Component, pod: &mut Mounts) -> Value {
         "env": items(&agent.env).chain([from_field("POD_NAME", "metadata.name")]).collect::<Vec<_>>(),
         "resources": resources(agent.resources.as_ref()),
         "volumeMounts": mounts,
-
     })
 }

@@ -3,23 +3,26 @@
 mod addons;
 pub mod flags;
 mod helpers;
+pub mod logs;
 mod network;
 mod placement;
 mod pod;
 mod revision;
+mod security;
 mod volumes;
 mod workload;
 
 use std::collections::BTreeMap;
 
-use nebula_crds::Component;
+use nebula_crds::{Component, Embedded};
 pub use network::{client_service_name, dormant_settings};
 pub use placement::{Placement, zone_affinity};
 pub use pod::{Live, template, template_hash};
-pub use revision::{digest, placement_hash, restart_hash};
+pub use revision::{digest, placement_hash, restart_hash, startup_flags_hash};
+pub use security::RunAs;
 use serde_json::{Value, json};
 pub use volumes::{ClaimTemplate, claim, mounts_server_certificates};
-pub use workload::{budget, config_map, stateful_set, zone_map};
+pub use workload::{budget, budget_stamp, config_map, stateful_set, zone_map};
 
 use crate::{
     desired::Desired,
@@ -117,6 +120,11 @@ fn without_nulls(mut value: Value) -> Value {
 /// Charts and Go clients write `""` for "not set".
 fn text(value: &Option<String>) -> Option<&str> {
     value.as_deref().filter(|text| !text.is_empty())
+}
+
+/// Charts and Go clients write `{}` for "not set".
+fn set<T: serde::de::DeserializeOwned>(value: &Option<Embedded<T>>) -> Option<&Value> {
+    value.as_ref()?.if_set()
 }
 
 fn items<T: serde::Serialize>(list: &Option<Vec<T>>) -> impl Iterator<Item = Value> {

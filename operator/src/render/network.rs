@@ -19,10 +19,25 @@ pub(super) fn ports(
     [("thrift", thrift), ("http", spec.http_port(component))].into_iter().chain(admin)
 }
 
-fn service_ports(spec: &NebulaClusterSpec, component: Component) -> Vec<Value> {
-    ports(spec, component)
-        .map(|(name, port)| json!({ "name": name, "port": port, "targetPort": port }))
-        .collect()
+/// A service mesh routes only the ports that a Service lists, so the raft port is there too, and
+/// it is told not to guess the protocol of the Thrift ports.
+fn headless_ports(spec: &NebulaClusterSpec, component: Component) -> Vec<Value> {
+    let raft = (component != Component::Graphd).then(|| ("raft", spec.thrift_port(component) + 1));
+    let all = ports(spec, component).chain(raft);
+    all.map(|(name, port)| service_port(name, port, json!(port))).collect()
+}
+
+fn service_port(name: &str, port: u16, target: Value) -> Value {
+    let protocol = (name != "http").then_some("tcp");
+    json!({ "name": name, "port": port, "targetPort": target, "appProtocol": protocol })
+}
+
+/// A graphd port as its name, so that it leads to old and new pods alike while a roll changes the
+/// number. A container that the user wrote in place of ours may lack the name.
+fn graphd_target(spec: &NebulaClusterSpec, name: &str, port: u16) -> Value {
+    let is_replaced =
+        items(&spec.graphd.pods.sidecar_containers).any(|own| own["name"] == "graphd");
+    if is_replaced { json!(port) } else { json!(name) }
 }
 
 fn settings(desired: &Desired, component: Component) -> ServiceSettings {
@@ -35,7 +50,7 @@ pub(super) fn headless_service(desired: &Desired, component: Component) -> Rende
         // Daemons must resolve each other before any of them is ready.
         "publishNotReadyAddresses": true,
         "selector": desired.names.labels(component.name()),
-        "ports": service_ports(&desired.spec, component),
+        "ports": headless_ports(&desired.spec, component),
     }});
     Rendered::new(
         desired,
@@ -67,11 +82,13 @@ pub(super) fn client_service(desired: &Desired, dormant: bool) -> Rendered {
     let component = Component::Graphd;
     let set = settings(desired, component);
     let kind = text(&set.kind).unwrap_or("ClusterIP");
+    let client_ports = ports(&desired.spec, component)
+        .map(|(name, port)| service_port(name, port, graphd_target(&desired.spec, name, port)));
     let mut body = json!({ "spec": {
         "type": kind,
         "clusterIP": text(&set.cluster_ip),
         "selector": desired.names.labels(component.name()),
-        "ports": service_ports(&desired.spec, component),
+        "ports": client_ports.collect::<Vec<_>>(),
     }});
     if !dormant {
         let spec = &mut body["spec"];
@@ -115,9 +132,10 @@ pub(super) fn policies(desired: &Desired) -> Vec<Rendered> {
     let policy_of = |component: Component| {
         let mut ingress = vec![json!({ "from": insiders })];
         if component == Component::Graphd {
+            let port = graphd_target(&desired.spec, "thrift", desired.spec.thrift_port(component));
             ingress.push(json!({
                 "from": non_empty(items(&policy.clients).collect()),
-                "ports": [{ "port": desired.spec.thrift_port(component) }],
+                "ports": [{ "port": port }],
             }));
         }
         let body = json!({ "spec": {

@@ -2,59 +2,88 @@
 
 use std::collections::BTreeMap;
 
-use nebula_crds::{Component, Embedded, NebulaClusterSpec, PodSettings, Resources};
+use nebula_crds::{Component, NebulaClusterSpec, PodSettings, Resources};
 use serde_json::{Value, json};
 
 use super::{
-    ClaimTemplate, digest, flags, helpers, items, network, non_empty, placement, text,
-    volumes::{HOME, Mounts},
-    without_nulls,
+    ClaimTemplate, RunAs, digest, flags, helpers, items, network, non_empty, placement,
+    security::Security, set, text, volumes::Mounts, without_nulls,
 };
 use crate::{
     desired::Desired,
     facts::Workload,
-    names::{ZONE_GATE, annotation, flag_file},
+    names::{HOME, ZONE_GATE, annotation, flag_file},
 };
 
-/// The ids that the official operator gives the files on a volume.
-pub(super) const USER: u32 = 999;
-const GROUP: u32 = 998;
+/// Does two things that a pod's spec cannot, and then becomes the daemon. It is a constant, and
+/// the daemon's arguments pass through it unread.
+///
+/// It raises the soft limit on open files, which is 1024 on containerd 2; RocksDB needs far more.
+/// It keeps the block cache to a quarter of the memory that the container really has, which a
+/// LimitRange or an autoscaler may have set.
+const START: &str = r#"ulimit -n "$(ulimit -Hn)"
+if [ -n "$BLOCK_CACHE_MB" ] && [ $((MEMORY_LIMIT_MB / 4)) -lt "$BLOCK_CACHE_MB" ]; then
+  set -- "$@" "--rocksdb_block_cache=$((MEMORY_LIMIT_MB / 4))"
+fi
+exec "$@""#;
 
-/// The parts of a template that come from the StatefulSet that it goes into.
+/// How long graphd goes on serving once it is told to stop. Nodes and load balancers take a few
+/// seconds to stop sending it new connections.
+const LEAVE_SERVICE_SECONDS: i64 = 5;
+
+/// The Cluster Autoscaler never removes a node whose pods have an `emptyDir` that is not listed here.
+const DISPOSABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+
+/// The parts of a template that depend on what exists already.
 pub struct Live<'a> {
     claims: &'a [ClaimTemplate],
     selector: Option<&'a BTreeMap<String, String>>,
     restart_timestamp: Option<&'a str>,
-    ran_as_root: bool,
+    run_as: RunAs,
 }
 
 impl<'a> Live<'a> {
-    pub fn of(desired: &'a Desired, component: Component, workload: Option<&'a Workload>) -> Self {
+    /// For a StatefulSet that is yet to be made.
+    pub fn new(desired: &'a Desired, component: Component, run_as: RunAs) -> Self {
+        let claims = &desired.components[component].claims;
+        Self { claims, selector: None, restart_timestamp: None, run_as }
+    }
+
+    pub fn of(workload: &'a Workload, run_as: RunAs) -> Self {
         Self {
-            claims: workload.map_or(&desired.components[component].claims, |live| &live.claims),
-            selector: workload.map(|live| &live.selector),
-            ran_as_root: workload.is_some_and(|live| live.ran_as_root),
-            restart_timestamp: workload.and_then(|live| live.restart_timestamp.as_deref()),
+            claims: &workload.claims,
+            selector: Some(&workload.selector),
+            restart_timestamp: workload.restart_timestamp.as_deref(),
+            run_as,
         }
     }
 }
 
+/// It covers the setting for user ids, so that forcing another one writes the template again.
 pub fn template_hash(desired: &Desired, component: Component) -> String {
-    digest(template(desired, component, &Live::of(desired, component, None)).to_string())
+    let template = template(desired, component, &Live::new(desired, component, RunAs::Fixed));
+    digest(format!("{template}{}", desired.settings.user_ids))
 }
 
 pub fn template(desired: &Desired, component: Component, live: &Live<'_>) -> Value {
     let (wanted, settings) = (&desired.components[component], desired.spec.pods(component));
     let peers = desired.names.labels(component.name());
     let mut mounts = Mounts::of_daemon(desired, component, live.claims);
+    let security = Security::of(desired, settings, live.run_as);
     let mut containers = vec![daemon(desired, component, &mounts)];
-    containers.extend(helpers::sidecars(desired, component, live.claims, &mut mounts));
-    let init = helpers::init_containers(desired);
-    for container in &mut containers {
-        secure(container, settings, live.ran_as_root);
+    containers[0]["securityContext"] = security.of_main_container();
+    for mut sidecar in helpers::sidecars(desired, component, live.claims, &mut mounts) {
+        sidecar["securityContext"] = security.of_sidecar();
+        containers.push(sidecar);
     }
+    let mut annotations = json!(settings.annotations.clone().unwrap_or_default());
+    let own_disposable = annotations[DISPOSABLE_VOLUMES].as_str();
+    let disposable: Vec<_> = mounts.scratch().into_iter().chain(own_disposable).collect();
+    annotations[DISPOSABLE_VOLUMES] = json!(disposable.join(","));
 
+    let init = helpers::init_containers(desired);
     let mut spec = pod_spec(&desired.spec, settings, init, containers, mounts.volumes);
+    spec["securityContext"] = security.of_pod();
     spec["automountServiceAccountToken"] =
         json!(text(&settings.service_account_name).is_none().then_some(false));
     spec["enableServiceLinks"] = json!(false);
@@ -69,9 +98,9 @@ pub fn template(desired: &Desired, component: Component, live: &Live<'_>) -> Val
     // An adopted StatefulSet's selector may hold labels that the spec no longer has.
     let mut labels = wanted.labels.clone();
     labels.extend(peers.into_iter().chain(live.selector.cloned().unwrap_or_default()));
-    let mut annotations = json!(settings.annotations.clone().unwrap_or_default());
     annotations[annotation::APPLIED] = json!(wanted.template_hash);
     annotations[annotation::RESTART_HASH] = json!(wanted.restart_hash);
+    annotations[annotation::STARTUP_FLAGS] = json!(wanted.startup_flags_hash);
     annotations[annotation::PLACEMENT_HASH] = json!(wanted.placement_hash);
     annotations[annotation::CLUSTER_RESTART] = json!(desired.restart_timestamp);
     annotations[annotation::RESTART_TIMESTAMP] = json!(live.restart_timestamp);
@@ -80,6 +109,7 @@ pub fn template(desired: &Desired, component: Component, live: &Live<'_>) -> Val
     // In a template these would make every pod restart for ever, or pass for the official operator's.
     for key in [
         annotation::RESTART,
+        annotation::ROLLOUT_RESTART,
         annotation::REBUILD,
         annotation::ZONE,
         annotation::OFFICIAL_CONFIG_HASH,
@@ -109,6 +139,15 @@ fn daemon(desired: &Desired, component: Component, mounts: &Mounts) -> Value {
             &format!("metadata.annotations['{}']", annotation::ZONE),
         ));
     }
+    if let Some(megabytes) = flags::block_cache_mb(spec, component) {
+        // Without any limit, Kubernetes gives the node's allocatable memory here.
+        let limit =
+            json!({ "resourceFieldRef": { "resource": "limits.memory", "divisor": "1Mi" } });
+        environment.extend([
+            json!({ "name": "BLOCK_CACHE_MB", "value": megabytes.to_string() }),
+            json!({ "name": "MEMORY_LIMIT_MB", "valueFrom": limit }),
+        ]);
+    }
     let mut probe = match component {
         // graphd answers /status before it takes queries.
         Component::Graphd => json!({ "tcpSocket": { "port": spec.thrift_port(component) } }),
@@ -120,14 +159,22 @@ fn daemon(desired: &Desired, component: Component, mounts: &Mounts) -> Value {
         .map(|(name, port)| json!({ "name": name, "containerPort": port }));
     let generated = json!({
         "name": component.name(),
-        "command": [format!("{HOME}/bin/nebula-{component}")],
+        "command": ["/bin/sh", "-c", START, "start", format!("{HOME}/bin/nebula-{component}")],
         "args": arguments,
         "workingDir": HOME,
         "ports": ports.collect::<Vec<_>>(),
         "readinessProbe": probe,
+        "lifecycle": (component == Component::Graphd).then(|| pause_before_stop(&spec.graphd.pods)),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     });
     main_container(spec, spec.pods(component), generated, environment, mounts.mounts.clone())
+}
+
+/// The pause counts toward the grace period, so it takes at most half of that.
+fn pause_before_stop(settings: &PodSettings) -> Option<Value> {
+    let half = settings.termination_grace_period_seconds.map_or(i64::MAX, |grace| grace / 2);
+    let seconds = half.min(LEAVE_SERVICE_SECONDS);
+    (seconds > 0).then(|| json!({ "preStop": { "sleep": { "seconds": seconds } } }))
 }
 
 /// Completes a `generated` container with the user's settings.
@@ -148,22 +195,27 @@ pub(super) fn main_container(
     container["resources"] = resources(settings.resources.as_ref());
     container["env"] = json!(non_empty(items(&settings.env).chain(environment).collect()));
     container["volumeMounts"] = json!(non_empty(mounts));
-    container["securityContext"] = json!(set(&settings.security_context));
-    for (field, probe) in
-        [("readinessProbe", &settings.readiness_probe), ("livenessProbe", &settings.liveness_probe)]
-    {
+    for (field, probe) in [
+        ("readinessProbe", &settings.readiness_probe),
+        ("livenessProbe", &settings.liveness_probe),
+        ("startupProbe", &settings.startup_probe),
+    ] {
         if let Some(probe) = set(probe) {
             container[field] = probe.clone();
         }
     }
+    for (hook, handler) in set(&settings.lifecycle).and_then(Value::as_object).into_iter().flatten()
+    {
+        container["lifecycle"][hook] = handler.clone();
+    }
     container
 }
 
-/// A pod's spec, less its placement, from generated parts and the user's settings.
+/// A pod's spec, less its placement and security context, from generated parts and the user's settings.
 pub(super) fn pod_spec(
     spec: &NebulaClusterSpec,
     settings: &PodSettings,
-    init: Vec<Value>,
+    mut init: Vec<Value>,
     mut containers: Vec<Value>,
     mut volumes: Vec<Value>,
 ) -> Value {
@@ -173,16 +225,17 @@ pub(super) fn pod_spec(
             None => containers.push(sidecar),
         }
     }
+    let own_init: Vec<_> = items(&settings.init_containers).collect();
+    init.retain(|generated| own_init.iter().all(|own| own["name"] != generated["name"]));
     for volume in items(&settings.volumes) {
         if volumes.iter().all(|generated| generated["name"] != volume["name"]) {
             volumes.push(volume);
         }
     }
     json!({
-        "initContainers": non_empty(items(&settings.init_containers).chain(init).collect()),
+        "initContainers": non_empty([own_init, init].concat()),
         "containers": containers,
         "volumes": non_empty(volumes),
-        "securityContext": set(&settings.pod_security_context).cloned().unwrap_or_else(pod_security),
         "imagePullSecrets": non_empty(items(&spec.image_pull_secrets).collect()),
         "priorityClassName": text(&settings.priority_class_name),
         "serviceAccountName": text(&settings.service_account_name),
@@ -190,35 +243,6 @@ pub(super) fn pod_spec(
         "dnsConfig": set(&settings.dns_config),
         "dnsPolicy": text(&settings.dns_policy),
     })
-}
-
-pub(super) fn pod_security() -> Value {
-    json!({ "fsGroup": GROUP, "fsGroupChangePolicy": "OnRootMismatch", "seccompProfile": { "type": "RuntimeDefault" } })
-}
-
-pub(super) fn unprivileged() -> Value {
-    json!({ "runAsNonRoot": true, "allowPrivilegeEscalation": false, "capabilities": { "drop": ["ALL"] } })
-}
-
-/// Gives one of our containers its user. That is not set on the pod, so that the user's own
-/// containers keep their images' users. Adopted daemons that were root stay so: root owns their
-/// files, and `fsGroup` does not reach every kind of volume.
-pub(super) fn secure(container: &mut Value, settings: &PodSettings, ran_as_root: bool) {
-    let pod = set(&settings.pod_security_context).unwrap_or(&Value::Null);
-    let asked = set(&settings.security_context).into_iter().chain([pod]);
-    if ran_as_root && asked.into_iter().all(|context| context["runAsNonRoot"] != true) {
-        return;
-    }
-    let context = &mut container["securityContext"];
-    if context.is_null() {
-        *context = unprivileged();
-        context["runAsNonRoot"] = json!(pod["runAsUser"] != 0);
-    }
-    for (field, id) in [("runAsUser", USER), ("runAsGroup", GROUP)] {
-        if pod[field].is_null() && context[field].is_null() {
-            context[field] = json!(id);
-        }
-    }
 }
 
 pub(super) fn pull_policy(spec: &NebulaClusterSpec) -> &str {
@@ -234,8 +258,4 @@ pub(super) fn resources(resources: Option<&Resources>) -> Value {
 
 pub(super) fn from_field(name: &str, path: &str) -> Value {
     json!({ "name": name, "valueFrom": { "fieldRef": { "fieldPath": path } } })
-}
-
-fn set<T: serde::de::DeserializeOwned>(value: &Option<Embedded<T>>) -> Option<&Value> {
-    value.as_ref()?.if_set()
 }

@@ -32,7 +32,8 @@ pub fn restart_hash(
         pods[field] = Value::Null;
     }
     let mut config = spec.config(component).0.clone();
-    config.retain(|flag, _| flag != "zone_list" && !flags::is_runtime(component, flag));
+    config
+        .retain(|flag, _| flag != "zone_list" && !flags::is_outside_restart_hash(component, flag));
     let metad = Some(&spec.metad).filter(|_| component == Component::Metad);
     let rotation = spec.log_rotate.as_ref().map(|rotation| json!([rotation.rotate, rotation.size]));
     let dumps = spec.coredump_preservation.as_ref().map(|dumps| json!([dumps.max_time_kept]));
@@ -50,9 +51,16 @@ pub fn restart_hash(
         "logRotate": rotation,
         "coredumps": dumps,
         "helperImage": has_helpers.then_some(&spec.alpine_image),
+        "helperResources": has_helpers.then_some(&spec.helper_resources),
         "sslCerts": mounts_certificates.then_some(&spec.ssl_certs),
         "certificates": certificates.filter(|_| mounts_certificates),
     }))
+}
+
+/// Covers the flags that need a restart and that `restart_hash` leaves out. Adding them to that
+/// hash would restart every pod that an earlier operator made with one of them set.
+pub fn startup_flags_hash(spec: &NebulaClusterSpec, component: Component) -> String {
+    hash_of_set_fields(json!(flags::startup_only(spec, component)))
 }
 
 /// Covers where a pod may run.

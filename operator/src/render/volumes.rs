@@ -8,10 +8,8 @@ use serde_json::{Value, json};
 use super::{text, without_nulls};
 use crate::{
     desired::Desired,
-    names::{annotation, data_template, flag_file, flag_file_of},
+    names::{HOME, annotation, data_template, flag_file, flag_file_of, is_data_template},
 };
-
-pub(super) const HOME: &str = "/usr/local/nebula";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClaimTemplate {
@@ -193,6 +191,13 @@ impl Mounts {
             "ca.crt",
         );
         all
+    }
+
+    /// The names of the `emptyDir` volumes whose loss does no harm.
+    pub(super) fn scratch(&self) -> Vec<&str> {
+        let temporary = self.volumes.iter().filter(|volume| volume["emptyDir"].is_object());
+        let names = temporary.filter_map(|volume| volume["name"].as_str());
+        names.filter(|name| !is_data_template(name)).collect()
     }
 
     /// The mounts of the volumes whose names start with `prefix`.

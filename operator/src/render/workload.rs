@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use nebula_crds::Component;
 use serde_json::{Value, json};
 
-use super::{Live, Rendered, flags, non_empty, template};
+use super::{Live, Rendered, RunAs, flags, non_empty, template};
 use crate::{
     desired::Desired,
     facts::Kind,
@@ -16,7 +16,12 @@ fn object(desired: &Desired, kind: Kind, component: Component, body: Value) -> V
     Rendered::new(desired, kind, desired.names.workload(component), component.name(), body).json
 }
 
-pub fn stateful_set(desired: &Desired, component: Component, replicas: u32) -> Value {
+pub fn stateful_set(
+    desired: &Desired,
+    component: Component,
+    replicas: u32,
+    run_as: RunAs,
+) -> Value {
     let claims =
         desired.components[component].claims.iter().map(|claim| claim.render(desired, component));
     let body = json!({ "spec": {
@@ -26,7 +31,7 @@ pub fn stateful_set(desired: &Desired, component: Component, replicas: u32) -> V
         "podManagementPolicy": "Parallel",
         "updateStrategy": { "type": "OnDelete" },
         "selector": { "matchLabels": desired.names.labels(component.name()) },
-        "template": template(desired, component, &Live::of(desired, component, None)),
+        "template": template(desired, component, &Live::new(desired, component, run_as)),
         "volumeClaimTemplates": non_empty(claims.collect()),
     }});
     object(desired, Kind::StatefulSet, component, body)
@@ -38,10 +43,12 @@ pub fn config_map(
     component: Component,
     keys: &[String],
     runtime_flags: &BTreeSet<String>,
+    run_as: RunAs,
 ) -> Value {
     let file = flags::file(&desired.spec, component);
     let data: BTreeMap<_, _> = keys.iter().map(|key| (key, &file)).collect();
     let mut map = object(desired, Kind::ConfigMap, component, json!({ "data": data }));
+    map["metadata"]["annotations"][annotation::RUN_AS] = json!(run_as.to_string());
     if !runtime_flags.is_empty() {
         let list = runtime_flags.iter().map(String::as_str).collect::<Vec<_>>().join(",");
         map["metadata"]["annotations"][annotation::RUNTIME_FLAGS] = json!(list);
@@ -65,18 +72,30 @@ pub fn zone_map(
     .json
 }
 
-/// A budget over the pods that are caught up. A replacement lacks that label, so the budget stays
-/// shut until the operator has seen it catch up; one that followed readiness would open too early.
+/// For metad and storaged, a budget over the pods that are caught up. A replacement lacks that
+/// label, so the budget stays shut until the operator has seen it catch up; one that followed
+/// readiness would open too early.
+///
+/// A labelled pod that is not Ready may have a working daemon beside a failing sidecar, so it is
+/// guarded too. A pod whose daemon fails loses the label, and can then always be evicted.
 pub fn budget(desired: &Desired, component: Component, min_available: u32) -> Value {
+    let holds_data = component != Component::Graphd;
+    let caught_up = json!([{ "key": label::CAUGHT_UP, "operator": "Exists" }]);
     let body = json!({ "spec": {
         "minAvailable": min_available,
-        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        "unhealthyPodEvictionPolicy": if holds_data { "IfHealthyBudget" } else { "AlwaysAllow" },
         "selector": {
             "matchLabels": desired.names.labels(component.name()),
-            "matchExpressions": [{ "key": label::CAUGHT_UP, "operator": "Exists" }],
+            "matchExpressions": holds_data.then_some(caught_up),
         },
     }});
     let mut budget = object(desired, Kind::PodDisruptionBudget, component, body);
-    budget["metadata"]["annotations"][annotation::APPLIED] = json!(min_available.to_string());
+    budget["metadata"]["annotations"][annotation::APPLIED] = json!(budget_stamp(min_available));
     budget
+}
+
+/// What a current budget has in its `applied-hash` annotation. Raise the version when `budget`
+/// changes, so that existing ones are written again.
+pub fn budget_stamp(min_available: u32) -> String {
+    format!("v2-{min_available}")
 }

@@ -138,7 +138,7 @@ fn available(seen: &Observed) -> Verdict {
         let host = catalogue.at(**index);
         host.online
             && host.ordinal.is_none_or(|o| {
-                components[Component::Storaged].pods.get(&o).is_some_and(|pod| pod.is_up())
+                components[Component::Storaged].pods.get(&o).is_some_and(|pod| pod.daemon_is_up())
             })
     };
     for space in &catalogue.spaces {

@@ -51,6 +51,9 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
             format!("let {} into zones [{}]", pod(target), zones.join(", "))
         }
         Action::AdoptPod { pod: target, .. } => format!("adopt {}", pod(target)),
+        Action::RecordStartupFlags { pod: target } => {
+            format!("record the flags of {}", pod(target))
+        }
         Action::RequestRestart { pod: target } => format!("mark {} for a restart", pod(target)),
         Action::MarkCaughtUp { pod: target, since: Some(_) } => {
             format!("mark {} as caught up", pod(target))

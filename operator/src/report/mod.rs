@@ -9,7 +9,7 @@ pub use describe::{describe, is_noteworthy};
 use nebula_crds::{Component, NebulaClusterStatus, OperatorStatus, StoragedStatus};
 
 use crate::{
-    desired::Desired,
+    desired::{Desired, UserIds},
     facts::Observed,
     plan::{Plan, Reason},
 };
@@ -51,6 +51,8 @@ pub fn status(
             cluster_domain: desired.settings.cluster_domain.clone(),
             namespace: desired.settings.operator_namespace.clone(),
             certificates: desired.certificates.clone(),
+            pod_user_ids: (desired.settings.user_ids != UserIds::Fixed)
+                .then(|| desired.settings.user_ids.to_string()),
         }),
         shards: stored.shards.clone(),
         ledger: plan.ledger.clone(),

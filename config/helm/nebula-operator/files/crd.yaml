@@ -110,9 +110,19 @@ spec:
               console:
                 description: A pod that runs nebula-console, for `kubectl attach`.
                 properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: More pod annotations.
+                    type: object
                   image:
                     description: "The image. Default: vesoft/nebula-console."
                     type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: More pod labels.
+                    type: object
                   nodeSelector:
                     additionalProperties:
                       type: string
@@ -134,6 +144,34 @@ spec:
                     - key
                     - name
                     type: object
+                  podSecurityContext:
+                    description: Fields of the pod's security context.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  resources:
+                    description: Its resources.
+                    properties:
+                      claims:
+                        description: The pod's resource claims that the container uses.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The most that is allowed.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The least that is needed.
+                        type: object
+                    type: object
+                  securityContext:
+                    description: Replaces its container's security context.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   username:
                     description: "The database user. Default: root."
                     type: string
@@ -182,7 +220,7 @@ spec:
                 description: Adds the backup agent to every database pod.
                 type: boolean
               enableDisruptionBudgets:
-                description: "Guards metad and storaged against node drains with PodDisruptionBudgets. Default: true."
+                description: "Has node drains take one pod of a component at a time, with PodDisruptionBudgets. Default: true."
                 type: boolean
               enablePVReclaim:
                 description: Deletes the volume claims when the cluster is deleted.
@@ -208,6 +246,12 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   dnsPolicy:
                     description: The pods' DNS policy.
+                    enum:
+                    - ""
+                    - ClusterFirst
+                    - ClusterFirstWithHostNet
+                    - Default
+                    - None
                     type: string
                   env:
                     description: Environment variables of the main container.
@@ -226,7 +270,7 @@ spec:
                     description: The image, without its tag.
                     type: string
                   initContainers:
-                    description: Containers that run before the daemon.
+                    description: Containers that run before the daemon. One that is named like a generated one replaces it.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -236,6 +280,10 @@ spec:
                       type: string
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
+                  lifecycle:
+                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
                     description: A liveness probe for the main container. storaged opens no port until it is registered.
                     type: object
@@ -250,7 +298,7 @@ spec:
                     description: Node labels that the pods require, besides the cluster's.
                     type: object
                   podSecurityContext:
-                    description: Replaces the pod's security context, which by default gives the volumes to group 998.
+                    description: Fields of the pod's security context. Those left out keep their defaults, which give the volumes to group 998 and use the runtime's seccomp profile.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   priorityClassName:
@@ -287,7 +335,7 @@ spec:
                         type: object
                     type: object
                   securityContext:
-                    description: Replaces the main container's security context, which by default drops all capabilities. It runs as 999:998 unless a user is named.
+                    description: Replaces the security context of the main container and the generated sidecars, which by default drops all capabilities. They run as 999:998 unless a user is named, or the platform picks one.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   serviceAccountName:
@@ -299,6 +347,10 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  startupProbe:
+                    description: A startup probe for the main container. Allow storaged the time to be registered and to open its data.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
                     description: "Seconds from SIGTERM to SIGKILL. Default: 30."
                     format: int64
@@ -336,6 +388,9 @@ spec:
                           type: string
                         whenUnsatisfiable:
                           description: "`DoNotSchedule` or `ScheduleAnyway`."
+                          enum:
+                          - DoNotSchedule
+                          - ScheduleAnyway
                           type: string
                       required:
                       - topologyKey
@@ -389,6 +444,12 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   dnsPolicy:
                     description: The pods' DNS policy.
+                    enum:
+                    - ""
+                    - ClusterFirst
+                    - ClusterFirstWithHostNet
+                    - Default
+                    - None
                     type: string
                   env:
                     description: Environment variables of the main container.
@@ -400,7 +461,7 @@ spec:
                     description: The image, without its tag.
                     type: string
                   initContainers:
-                    description: Containers that run before the daemon.
+                    description: Containers that run before the daemon. One that is named like a generated one replaces it.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -410,6 +471,10 @@ spec:
                       type: string
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
+                  lifecycle:
+                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
                     description: A liveness probe for the main container. storaged opens no port until it is registered.
                     type: object
@@ -447,7 +512,7 @@ spec:
                     description: Node labels that the pods require, besides the cluster's.
                     type: object
                   podSecurityContext:
-                    description: Replaces the pod's security context, which by default gives the volumes to group 998.
+                    description: Fields of the pod's security context. Those left out keep their defaults, which give the volumes to group 998 and use the runtime's seccomp profile.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   priorityClassName:
@@ -485,7 +550,7 @@ spec:
                         type: object
                     type: object
                   securityContext:
-                    description: Replaces the main container's security context, which by default drops all capabilities. It runs as 999:998 unless a user is named.
+                    description: Replaces the security context of the main container and the generated sidecars, which by default drops all capabilities. They run as 999:998 unless a user is named, or the platform picks one.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   service:
@@ -515,6 +580,11 @@ spec:
                         type: object
                       type:
                         description: "ClusterIP, NodePort or LoadBalancer. Default: ClusterIP."
+                        enum:
+                        - ""
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
                         type: string
                     type: object
                   serviceAccountName:
@@ -526,6 +596,10 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  startupProbe:
+                    description: A startup probe for the main container. Allow storaged the time to be registered and to open its data.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
                     description: "Seconds from SIGTERM to SIGKILL. Default: 30."
                     format: int64
@@ -563,6 +637,9 @@ spec:
                           type: string
                         whenUnsatisfiable:
                           description: "`DoNotSchedule` or `ScheduleAnyway`."
+                          enum:
+                          - DoNotSchedule
+                          - ScheduleAnyway
                           type: string
                       required:
                       - topologyKey
@@ -587,8 +664,33 @@ spec:
                 required:
                 - image
                 type: object
+              helperResources:
+                description: "The resources of each log rotation and core dump container. Default: requests of 10m CPU and 16Mi."
+                properties:
+                  claims:
+                    description: The pod's resource claims that the container uses.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  limits:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The most that is allowed.
+                    type: object
+                  requests:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The least that is needed.
+                    type: object
+                type: object
               imagePullPolicy:
                 description: "The pull policy of every container. Default: Always."
+                enum:
+                - ""
+                - Always
+                - IfNotPresent
+                - Never
                 type: string
               imagePullSecrets:
                 description: Secrets for pulling images.
@@ -610,7 +712,7 @@ spec:
                     format: int32
                     type: integer
                   size:
-                    description: "The size at which a file is rotated, in bytes or with k, M or G. Default: 200M."
+                    description: "The size at which a file is rotated, in bytes or with k, M or G. Default: 200M, or less if the log volume would not hold the files."
                     type: string
                 type: object
               metad:
@@ -666,6 +768,12 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   dnsPolicy:
                     description: The pods' DNS policy.
+                    enum:
+                    - ""
+                    - ClusterFirst
+                    - ClusterFirstWithHostNet
+                    - Default
+                    - None
                     type: string
                   env:
                     description: Environment variables of the main container.
@@ -677,7 +785,7 @@ spec:
                     description: The image, without its tag.
                     type: string
                   initContainers:
-                    description: Containers that run before the daemon.
+                    description: Containers that run before the daemon. One that is named like a generated one replaces it.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -700,6 +808,10 @@ spec:
                   licenseManagerURL:
                     description: The address of the enterprise edition's licence manager.
                     type: string
+                  lifecycle:
+                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
                     description: A liveness probe for the main container. storaged opens no port until it is registered.
                     type: object
@@ -737,7 +849,7 @@ spec:
                     description: Node labels that the pods require, besides the cluster's.
                     type: object
                   podSecurityContext:
-                    description: Replaces the pod's security context, which by default gives the volumes to group 998.
+                    description: Fields of the pod's security context. Those left out keep their defaults, which give the volumes to group 998 and use the runtime's seccomp profile.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   priorityClassName:
@@ -775,7 +887,7 @@ spec:
                         type: object
                     type: object
                   securityContext:
-                    description: Replaces the main container's security context, which by default drops all capabilities. It runs as 999:998 unless a user is named.
+                    description: Replaces the security context of the main container and the generated sidecars, which by default drops all capabilities. They run as 999:998 unless a user is named, or the platform picks one.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   service:
@@ -816,6 +928,10 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  startupProbe:
+                    description: A startup probe for the main container. Allow storaged the time to be registered and to open its data.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
                     description: "Seconds from SIGTERM to SIGKILL. Default: 30."
                     format: int64
@@ -853,6 +969,9 @@ spec:
                           type: string
                         whenUnsatisfiable:
                           description: "`DoNotSchedule` or `ScheduleAnyway`."
+                          enum:
+                          - DoNotSchedule
+                          - ScheduleAnyway
                           type: string
                       required:
                       - topologyKey
@@ -1027,6 +1146,12 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   dnsPolicy:
                     description: The pods' DNS policy.
+                    enum:
+                    - ""
+                    - ClusterFirst
+                    - ClusterFirstWithHostNet
+                    - Default
+                    - None
                     type: string
                   enableAutoBalance:
                     description: Spreads data and then leaders over new hosts. A scale-in moves data regardless.
@@ -1044,7 +1169,7 @@ spec:
                     description: The image, without its tag.
                     type: string
                   initContainers:
-                    description: Containers that run before the daemon.
+                    description: Containers that run before the daemon. One that is named like a generated one replaces it.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -1054,6 +1179,10 @@ spec:
                       type: string
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
+                  lifecycle:
+                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
                     description: A liveness probe for the main container. storaged opens no port until it is registered.
                     type: object
@@ -1099,7 +1228,7 @@ spec:
                     description: "How long a new pod may stay Pending before data is balanced without it. Default: 5m."
                     type: string
                   podSecurityContext:
-                    description: Replaces the pod's security context, which by default gives the volumes to group 998.
+                    description: Fields of the pod's security context. Those left out keep their defaults, which give the volumes to group 998 and use the runtime's seccomp profile.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   priorityClassName:
@@ -1143,7 +1272,7 @@ spec:
                     - Retain
                     type: string
                   securityContext:
-                    description: Replaces the main container's security context, which by default drops all capabilities. It runs as 999:998 unless a user is named.
+                    description: Replaces the security context of the main container and the generated sidecars, which by default drops all capabilities. They run as 999:998 unless a user is named, or the platform picks one.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   service:
@@ -1184,6 +1313,10 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
+                  startupProbe:
+                    description: A startup probe for the main container. Allow storaged the time to be registered and to open its data.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
                     description: "Seconds from SIGTERM to SIGKILL. Default: 30."
                     format: int64
@@ -1221,6 +1354,9 @@ spec:
                           type: string
                         whenUnsatisfiable:
                           description: "`DoNotSchedule` or `ScheduleAnyway`."
+                          enum:
+                          - DoNotSchedule
+                          - ScheduleAnyway
                           type: string
                       required:
                       - topologyKey
@@ -1292,6 +1428,9 @@ spec:
                       type: string
                     whenUnsatisfiable:
                       description: "`DoNotSchedule` or `ScheduleAnyway`."
+                      enum:
+                      - DoNotSchedule
+                      - ScheduleAnyway
                       type: string
                   required:
                   - topologyKey
@@ -1604,6 +1743,9 @@ spec:
                     type: string
                   namespace:
                     description: The namespace that network policies let the operator in from.
+                    type: string
+                  podUserIds:
+                    description: "Which clusters get their user ids from the platform: `platform` for all, or `auto` for new ones. Absent if none does."
                     type: string
                 type: object
               shards:

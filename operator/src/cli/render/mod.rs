@@ -17,7 +17,7 @@ pub use yaml::to_yaml;
 use crate::{
     desired::{Desired, Settings},
     names::{flag_file, flag_file_of},
-    render::{self, flags},
+    render::{self, RunAs, flags},
 };
 
 const KIND: &str = "NebulaCluster";
@@ -133,14 +133,14 @@ fn objects_of(desired: &Desired) -> Vec<Value> {
         let files = [flag_file_of(&wanted.restart_hash), flag_file(component)];
         let set = desired.spec.config(component).0.keys();
         let runtime = set.filter(|flag| flags::is_runtime(component, flag)).cloned().collect();
-        objects.push(render::config_map(desired, component, &files, &runtime));
+        objects.push(render::config_map(desired, component, &files, &runtime, RunAs::Fixed));
         if desired.is_zoned(component) {
             // Pods get their entries as they are placed.
             let entries = BTreeMap::from([(desired.names.workload(component), String::new())]);
             objects.push(render::zone_map(desired, component, &entries));
         }
-        objects.push(render::stateful_set(desired, component, wanted.replicas));
-        if component != Component::Graphd && desired.spec.enable_disruption_budgets != Some(false) {
+        objects.push(render::stateful_set(desired, component, wanted.replicas, RunAs::Fixed));
+        if desired.spec.enable_disruption_budgets != Some(false) {
             objects.push(render::budget(desired, component, wanted.replicas - 1));
         }
     }

@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result, bail, ensure};
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, Pod, ResourceFieldSelector};
 use kube::ResourceExt;
+use nebula_crds::parse_quantity;
 
 use super::status::HOST_IP;
+
+/// What a container without a limit is told that it has.
+const NODE_MEMORY: &str = "64Gi";
 
 pub(super) type Variables = BTreeMap<String, String>;
 
@@ -18,16 +22,24 @@ pub(super) fn variables(pod: &Pod, container: &Container, ip: Ipv4Addr) -> Resul
     for variable in container.env.iter().flatten() {
         let value = match &variable.value_from {
             None => expand(variable.value.as_deref().unwrap_or_default(), &variables),
-            Some(source) => {
-                let field = source.field_ref.as_ref().with_context(|| {
-                    format!("variable {}: of valueFrom, only fieldRef is simulated", variable.name)
-                })?;
-                field_value(pod, ip, &field.field_path)?
-            }
+            Some(source) => match (&source.field_ref, &source.resource_field_ref) {
+                (Some(field), _) => field_value(pod, ip, &field.field_path)?,
+                (_, Some(field)) => memory_limit(container, field)?,
+                _ => bail!("variable {}: its kind of valueFrom is not simulated", variable.name),
+            },
         };
         variables.insert(variable.name.clone(), value);
     }
     Ok(variables)
+}
+
+fn memory_limit(container: &Container, field: &ResourceFieldSelector) -> Result<String> {
+    ensure!(field.resource == "limits.memory", "{} is not simulated", field.resource);
+    let limits = container.resources.as_ref().and_then(|resources| resources.limits.as_ref());
+    let limit = limits.and_then(|limits| limits.get("memory")).map_or(NODE_MEMORY, |it| &it.0);
+    let divisor = field.divisor.as_ref().map_or("1", |divisor| &divisor.0);
+    let amount = |text| parse_quantity(text).filter(|amount| *amount > 0).context("no amount");
+    Ok(amount(limit)?.div_ceil(amount(divisor)?).to_string())
 }
 
 fn field_value(pod: &Pod, ip: Ipv4Addr, path: &str) -> Result<String> {

@@ -3,14 +3,17 @@
 use std::net::Ipv4Addr;
 
 use k8s_openapi::api::core::v1::{
-    Container, ContainerState, ContainerStateTerminated, ContainerStatus, HostIP, Pod,
-    PodCondition, PodIP, PodStatus,
+    Container, ContainerState, ContainerStateTerminated, ContainerStateWaiting, ContainerStatus,
+    HostIP, Pod, PodCondition, PodIP, PodStatus,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
 
 use super::now;
 
 pub(super) const HOST_IP: &str = "127.0.0.1";
+/// Sidecars are not run. The one that a test names in this pod annotation is reported as crashing.
+const CRASHING_SIDECAR: &str = "local-cluster.test/crashing-sidecar";
 
 /// What is known about the main container.
 #[derive(Default)]
@@ -38,13 +41,25 @@ pub(super) fn render(pod: &Pod, report: &Report, previous: &PodStatus) -> PodSta
         None if report.starts > 0 => ("Running", "ContainersNotReady"),
         None => ("Pending", "ContainersNotReady"),
     };
+    let crashing = pod.annotations().get(CRASHING_SIDECAR);
+    let statuses: Vec<_> =
+        containers
+            .map(|it| {
+                if crashing == Some(&it.name) {
+                    crash_loop(it)
+                } else {
+                    container_status(it, report)
+                }
+            })
+            .collect();
+    let ready = statuses.iter().all(|status| status.ready);
     let has_sandbox = report.ip.is_some();
     let initialized = has_sandbox || init_statuses.is_empty();
     let conditions = vec![
         condition("PodReadyToStartContainers", has_sandbox, None, previous),
         condition("Initialized", initialized, Some("ContainersNotInitialized"), previous),
-        condition("ContainersReady", report.ready, Some(unready_reason), previous),
-        condition("Ready", report.ready, Some(unready_reason), previous),
+        condition("ContainersReady", ready, Some(unready_reason), previous),
+        condition("Ready", ready, Some(unready_reason), previous),
     ];
     PodStatus {
         phase: Some(phase.into()),
@@ -53,7 +68,7 @@ pub(super) fn render(pod: &Pod, report: &Report, previous: &PodStatus) -> PodSta
         host_ips: Some(vec![HostIP { ip: HOST_IP.into() }]),
         pod_ip: report.ip.map(|ip| ip.to_string()),
         pod_ips: report.ip.map(|ip| vec![PodIP { ip: ip.to_string() }]),
-        container_statuses: Some(containers.map(|it| container_status(it, report)).collect()),
+        container_statuses: Some(statuses),
         init_container_statuses: Some(init_statuses),
         start_time: Some(start_time),
         ..PodStatus::default()
@@ -95,6 +110,13 @@ fn container_status(container: &Container, report: &Report) -> ContainerStatus {
         last_state: Some(last_state),
         ..ContainerStatus::default()
     }
+}
+
+fn crash_loop(container: &Container) -> ContainerStatus {
+    let waiting = ContainerStateWaiting { reason: Some("CrashLoopBackOff".into()), message: None };
+    let state = ContainerState { waiting: Some(waiting), ..ContainerState::default() };
+    let last_exit = Some(ContainerStateTerminated { exit_code: 1, ..Default::default() });
+    container_status(container, &Report { state, last_exit, starts: 2, ..Report::default() })
 }
 
 fn init_status(container: &Container, report: &Report, start_time: &Time) -> ContainerStatus {

@@ -3,9 +3,9 @@
 mod command_line;
 mod idle;
 mod known_flags;
-mod official_script;
 mod real;
 mod stand_in;
+mod start_script;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;

@@ -11,7 +11,7 @@ use nebula_stand_in::{Daemon, Role, StandIn, Tls, TlsScope};
 
 use super::command_line::{Flags, effective_flags};
 use super::known_flags::is_known;
-use super::official_script::daemon_argv;
+use super::start_script::daemon_argv;
 use super::{Container, HOME, Process, Runtime, VolumeId, resolve};
 use crate::lock;
 

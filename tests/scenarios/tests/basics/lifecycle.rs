@@ -21,7 +21,7 @@ fn names<K: ResourceExt>(objects: impl IntoIterator<Item = K>) -> BTreeSet<Strin
 }
 
 #[tokio::test]
-async fn a_cluster_has_the_official_names_and_runs_its_daemons_directly() -> Result<()> {
+async fn a_cluster_has_the_official_names_and_pods_of_one_container() -> Result<()> {
     let stage = Stage::with_room(3).await?;
     let claim = json!({ "resources": { "requests": { "storage": "1Gi" } } });
     let volumes = json!({ "storaged": { "dataVolumeClaims": [claim, claim] }, "graphd": { "logVolumeClaim": claim } });
@@ -50,8 +50,8 @@ async fn a_cluster_has_the_official_names_and_runs_its_daemons_directly() -> Res
         let pod =
             cluster.pods(component).await?.remove(&0).and_then(|pod| pod.spec).context("no pod")?;
         assert_eq!(
-            pod.containers[0].command,
-            Some(vec![format!("/usr/local/nebula/bin/nebula-{component}")])
+            pod.containers[0].command.iter().flatten().last(),
+            Some(&format!("/usr/local/nebula/bin/nebula-{component}"))
         );
         assert_eq!(
             (pod.containers.len(), pod.init_containers, pod.automount_service_account_token),

@@ -23,7 +23,8 @@ const POLICIES: &str = include_str!("../../../../config/admission-policy.yaml");
 async fn the_api_server_refuses_with_no_webhook() -> Result<()> {
     let mut stage = Stage::without_operator().await?;
     stage.add_room(3).await?;
-    let older = stage.create(&marked(small("older", 1), "ha-mode")).await?;
+    let older = small("older", 1).spec(json!({ "enablePVReclaim": true }));
+    let older = stage.create(&marked(older, "ha-mode")).await?;
     let protected = stage.create(&marked(small("protected", 1), "delete-protection")).await?;
     for document in serde_yaml::Deserializer::from_str(POLICIES) {
         stage.apply(&Value::deserialize(document)?).await?;

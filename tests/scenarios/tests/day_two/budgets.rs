@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use nebula_crds::Component::{self, Metad, Storaged};
+use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
+use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 use nebula_scenarios::{Cluster, Stage};
 use serde_json::json;
 
@@ -23,6 +23,8 @@ async fn budgets_keep_majorities() -> Result<()> {
         a_second_eviction_waits_until_the_first_member_has_caught_up(&stage, "metas", Metad),
         a_broken_pod_stays_evictable(&stage),
         budgets_yield_and_can_be_switched_off(&stage),
+        crashing_sidecars_open_no_budget_and_can_be_rolled_away(&stage),
+        one_graphd_goes_at_a_time(&stage),
     )
 }
 
@@ -72,13 +74,45 @@ async fn a_broken_pod_stays_evictable(stage: &Stage) -> Result<()> {
     checker.majorities_held().map(drop)
 }
 
+async fn crashing_sidecars_open_no_budget_and_can_be_rolled_away(stage: &Stage) -> Result<()> {
+    let sidecar = |image| json!({ "storaged": { "sidecarContainers": [{ "name": "shipper", "image": image }] } });
+    let cluster = with_data(stage, &small("sidecars", 3).spec(sidecar("broken"))).await?;
+    let checker = Checker::start(&cluster).await?;
+    let crash = json!({ "metadata": { "annotations": { "local-cluster.test/crashing-sidecar": "shipper" } } });
+    for ordinal in 0..3 {
+        cluster.patch::<Pod>(&cluster.pod_name(Storaged, ordinal), crash.clone()).await?;
+    }
+    let pods = "sidecars-storaged-0, sidecars-storaged-1, sidecars-storaged-2";
+    cluster.wait_reason("SidecarCrashing", &[pods, "shipper exited with status 1"]).await?;
+    cluster.wait_budget(Storaged, 2, 0).await?;
+    ensure!(cluster.status().await?.is("Available"));
+    ensure!(!cluster.evict(stage, Storaged, 0).await?, "a working member left the budget");
+
+    cluster.edit(sidecar("fixed")).await?;
+    cluster.settle_on(3).await?;
+    ensure!(checker.roll_was_clean()?.len() == 3);
+    Ok(())
+}
+
+async fn one_graphd_goes_at_a_time(stage: &Stage) -> Result<()> {
+    let cluster =
+        stage.ready(&small("queries", 1).spec(json!({ "graphd": { "replicas": 2 } }))).await?;
+    cluster.wait_budget(Graphd, 1, 1).await?;
+    stage.local.start_crash_loop("default", "queries-graphd-0");
+    cluster.wait_budget(Graphd, 1, 0).await?;
+    ensure!(!cluster.evict(stage, Graphd, 1).await?, "the last graphd that serves was evicted");
+    ensure!(cluster.evict(stage, Graphd, 0).await?, "the broken graphd could not be evicted");
+    stage.local.end_crash_loop("default", "queries-graphd-0");
+    cluster.wait_budget(Graphd, 1, 1).await
+}
+
 async fn budgets_yield_and_can_be_switched_off(stage: &Stage) -> Result<()> {
     let cluster = stage.ready(&small("optional", 3)).await?;
-    wait_budgets(&cluster, &[Metad, Storaged]).await?;
+    wait_budgets(&cluster, &[Metad, Storaged, Graphd]).await?;
 
     stage.apply(&own_budget(&cluster, 1)).await?;
     cluster.wait_reason("BudgetYielded", &["`own`", "storaged"]).await?;
-    wait_budgets(&cluster, &[Metad]).await?;
+    wait_budgets(&cluster, &[Metad, Graphd]).await?;
     // The API server refuses to evict a pod that two budgets cover.
     until("an eviction under the user's budget", || async {
         ensure!(cluster.evict(stage, Storaged, 0).await?);
@@ -86,7 +120,7 @@ async fn budgets_yield_and_can_be_switched_off(stage: &Stage) -> Result<()> {
     })
     .await?;
     cluster.api::<PodDisruptionBudget>().delete("own", &Default::default()).await?;
-    wait_budgets(&cluster, &[Metad, Storaged]).await?;
+    wait_budgets(&cluster, &[Metad, Storaged, Graphd]).await?;
 
     cluster.edit(json!({ "enableDisruptionBudgets": false })).await?;
     wait_budgets(&cluster, &[]).await?;

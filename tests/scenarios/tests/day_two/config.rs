@@ -1,7 +1,7 @@
 //! Flags: those that change at run time, those that need a restart, defaults and refusals.
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 use nebula_scenarios::{Cluster, Stage};
 use nebula_stand_in::FlagFault;
@@ -22,6 +22,8 @@ async fn flags_reach_every_daemon() -> Result<()> {
         rejected_and_drifting_flags_show_in_status(&stage),
         any_other_flag_rolls_only_its_component(&stage),
         defaults_fit_the_pod_and_bad_values_are_refused(&stage),
+        a_flag_that_is_read_at_start_restarts_and_a_misspelt_one_is_named(&stage),
+        graphds_service_leads_to_old_pods_while_its_port_changes(&stage),
     )
 }
 
@@ -99,15 +101,14 @@ async fn rejected_and_drifting_flags_show_in_status(stage: &Stage) -> Result<()>
     cluster.wait_ready().await?;
     ensure_flag(&cluster, Storaged, 1, "wal_ttl", "600")?;
 
-    set_fault("minloglevel", Some(FlagFault::ResetAtHeartbeat));
-    cluster.edit(config(Storaged, json!({ "minloglevel": 2 }))).await?;
-    cluster.wait_reason("FlagDrift", &["faulty-storaged-0", "minloglevel"]).await?;
-    cluster.wait_warning("FlagDrift", "minloglevel").await?;
-    set_fault("minloglevel", None);
-    until("the flag to be set again", || async {
-        ensure_flag(&cluster, Storaged, 1, "minloglevel", "2")
-    })
-    .await?;
+    let flag = "snapshot_batch_size";
+    set_fault(flag, Some(FlagFault::ResetAtHeartbeat));
+    cluster.edit(config(Storaged, json!({ flag: 2 }))).await?;
+    cluster.wait_reason("FlagDrift", &["faulty-storaged-0", flag]).await?;
+    cluster.wait_warning("FlagDrift", flag).await?;
+    set_fault(flag, None);
+    until("the flag to be set again", || async { ensure_flag(&cluster, Storaged, 1, flag, "2") })
+        .await?;
     cluster.wait_ready().await?;
     cluster.ensure_replaced(&pods, &[]).await
 }
@@ -125,6 +126,38 @@ async fn any_other_flag_rolls_only_its_component(stage: &Stage) -> Result<()> {
     ensure!(file.contains(&format!("--rocksdb_db_options={options}\n")), "{file}");
     let storaged = ["rolled-storaged-0", "rolled-storaged-1", "rolled-storaged-2"];
     cluster.ensure_replaced(&pods, &storaged).await
+}
+
+async fn a_flag_that_is_read_at_start_restarts_and_a_misspelt_one_is_named(
+    stage: &Stage,
+) -> Result<()> {
+    let misspelt = config(Graphd, json!({ "enable_authorise": true, "v": 1 }));
+    let cluster = stage.ready(&small("startup", 1).spec(misspelt)).await?;
+    cluster
+        .wait_reason("UnknownFlags", &["graphd does not have the flags enable_authorise, and"])
+        .await?;
+
+    let pods = cluster.pod_uids().await?;
+    cluster.edit(config(Storaged, json!({ "minloglevel": 2 }))).await?;
+    cluster.settle_on(1).await?;
+    ensure_flag(&cluster, Storaged, 1, "minloglevel", "2")?;
+    cluster.ensure_replaced(&pods, &["startup-storaged-0"]).await
+}
+
+async fn graphds_service_leads_to_old_pods_while_its_port_changes(stage: &Stage) -> Result<()> {
+    let cluster = stage.ready(&small("port", 1)).await?;
+    let old = json!(cluster.pod(Graphd, 0).await?);
+    cluster.edit(config(Graphd, json!({ "port": 3669 }))).await?;
+    cluster.wait_ready().await?;
+
+    let service = json!(cluster.api::<Service>().get("port-graphd-svc").await?);
+    let port = &service["spec"]["ports"][0];
+    ensure!(port["port"] == 3669, "{port}");
+    for (pod, listens_on) in [(old, 9669), (json!(cluster.pod(Graphd, 0).await?), 3669)] {
+        let own = &pod["spec"]["containers"][0]["ports"][0];
+        ensure!(own["name"] == port["targetPort"] && own["containerPort"] == listens_on, "{own}");
+    }
+    Ok(())
 }
 
 async fn defaults_fit_the_pod_and_bad_values_are_refused(stage: &Stage) -> Result<()> {
@@ -148,7 +181,6 @@ async fn defaults_fit_the_pod_and_bad_values_are_refused(stage: &Stage) -> Resul
     let file = flag_file(&cluster, Graphd).await?;
     ensure!(file.contains(&format!("--stderr_log_file={shell_text}\n")), "{file}");
     let pod = json!(cluster.pod(Graphd, 0).await?.spec);
-    ensure!(pod["containers"][0]["command"] == json!(["/usr/local/nebula/bin/nebula-graphd"]));
     ensure!(!pod.to_string().contains("echo"), "a flag's text is in the pod: {pod}");
 
     let pods = cluster.pod_uids().await?;

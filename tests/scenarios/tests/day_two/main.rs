@@ -11,6 +11,7 @@ mod config;
 mod drains;
 mod lost_members;
 mod overlaps;
+mod platforms;
 mod refusals;
 mod restarts;
 mod roll;

@@ -42,7 +42,7 @@ fn running() -> Manifest {
     small("nebula", 1).three_metads()
 }
 
-fn bad_edits() -> [(Manifest, Refusal); 9] {
+fn bad_edits() -> [(Manifest, Refusal); 11] {
     let volumes = json!([claim("10Gi", None), claim("10Gi", None)]);
     let port = json!({ "config": { "port": "9000" } });
     let too_many = |field| invalid("less than or equal to 1000", field);
@@ -65,6 +65,11 @@ fn bad_edits() -> [(Manifest, Refusal); 9] {
         (json!({ "storaged": port }), immutable("config.port", "spec.storaged.config.port")),
         (json!({ "storaged": { "replicas": 1001 } }), too_many("spec.storaged.replicas")),
         (json!({ "graphd": { "replicas": 1001 } }), too_many("spec.graphd.replicas")),
+        (
+            json!({ "graphd": { "service": { "type": "Loadbalancer" } } }),
+            invalid("LoadBalancer", "spec.graphd.service.type"),
+        ),
+        (json!({ "imagePullPolicy": "always" }), invalid("IfNotPresent", "spec.imagePullPolicy")),
     ]
     .map(|(edit, refusal)| (running().spec(edit), refusal))
 }
@@ -129,7 +134,9 @@ async fn generations(cluster: &Cluster) -> Result<Vec<i64>> {
 fn strip_rules(schema: &mut Value) {
     match schema {
         Value::Object(fields) => {
-            fields.retain(|key, _| key != "x-kubernetes-validations" && key != "maximum");
+            fields.retain(|key, _| {
+                !["x-kubernetes-validations", "maximum", "enum"].contains(&key.as_str())
+            });
             fields.values_mut().for_each(strip_rules);
         }
         Value::Array(items) => items.iter_mut().for_each(strip_rules),

@@ -37,13 +37,19 @@ async fn each_request_is_met_exactly_once() -> Result<()> {
     let all = [&["graphd-0", "metad-0"][..], &STORAGED].concat();
     expect(&mut stage, &cluster, &mut seen, &all).await?;
 
+    // What `kubectl rollout restart statefulset` writes.
+    let annotations = json!({ "kubectl.kubernetes.io/restartedAt": "2026-01-01T00:00:00Z" });
+    let rollout = json!({ "spec": { "template": { "metadata": { "annotations": annotations } } } });
+    cluster.patch::<StatefulSet>(&workload, rollout).await?;
+    expect(&mut stage, &cluster, &mut seen, &STORAGED).await?;
+
     // Taking a request back is no request, and a pod can be asked by itself.
     annotate("restart-timestamp", None).await?;
     cluster.annotate("restart-timestamp", None).await?;
     cluster.patch::<Pod>("nebula-graphd-0", annotation("restart", Some("true"))).await?;
     expect(&mut stage, &cluster, &mut seen, &["graphd-0"]).await?;
 
-    ensure!(checker.roll_was_clean()?.len() == 8);
+    ensure!(checker.roll_was_clean()?.len() == 11);
     an_operator_that_renders_pods_differently_restarts_none(&mut stage, &cluster).await
 }
 
@@ -73,7 +79,10 @@ async fn an_operator_that_renders_pods_differently_restarts_none(
     stage.operator = None;
     let workload = cluster.workload(Graphd);
     let older_template = json!({ "spec": { "template": {
-        "metadata": { "annotations": { "nebula-graph.io/applied-hash": "older" } },
+        "metadata": { "annotations": { 
+            "nebula-graph.io/applied-hash": "older",
+            "nebula-graph.io/startup-flags": null,
+        } },
         "spec": { "enableServiceLinks": true },
     } } });
     cluster.patch::<StatefulSet>(&workload, older_template).await?;
@@ -91,5 +100,8 @@ async fn an_operator_that_renders_pods_differently_restarts_none(
     cluster.let_operator_look().await?;
     cluster.wait_ready().await?;
     ensure!(live().await?["spec"]["template"]["spec"]["enableServiceLinks"] == false);
+    ensure!(
+        cluster.pod(Graphd, 0).await?.annotations().contains_key("nebula-graph.io/startup-flags")
+    );
     cluster.ensure_replaced(&pods, &[]).await
 }

@@ -66,7 +66,9 @@ async fn a_zone_would_empty(stage: &Stage) -> Result<()> {
 }
 
 async fn too_little_room(stage: &Stage) -> Result<()> {
-    let (scene, people) = Scene::with_people(stage, "room", Manifest::with_hosts(4)).await?;
+    let scene = Scene::empty(stage, "room", Manifest::with_hosts(4)).await?;
+    // storaged does not decode the name that it is asked for.
+    let people = scene.create_space("人々+é", 12, 3).await?;
     scene.model(|model| model.set_partition_bytes(people, 1 << 30));
     let before = scene.footprint().await?;
 

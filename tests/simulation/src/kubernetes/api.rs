@@ -1,5 +1,6 @@
 //! Deletion and eviction, as the API server does them.
 
+use nebula_crds::Component;
 use nebula_operator::facts::Pod;
 use nebula_stand_in::Model;
 
@@ -33,11 +34,18 @@ impl Kubernetes {
         self.edit(pod.0).pods.remove(&pod.1);
     }
 
-    /// A budget covers the pods that are labelled as caught up, and always lets unready ones go.
-    pub(crate) fn budget_allows_eviction(&self, pod: PodKey) -> bool {
-        let is_healthy = |pod: &&Pod| pod.caught_up.is_some() && pod.ready && !pod.terminating;
-        let healthy = self.of(pod.0).pods.values().filter(is_healthy).count();
-        self.pod(pod).filter(is_healthy).is_none()
-            || self.min_available[pod.0].is_none_or(|least| healthy > least as usize)
+    /// graphd's budget covers all its pods, and always lets unready ones go. The others cover the
+    /// pods that are labelled as caught up, and let an unready one go only while they are met.
+    pub(crate) fn budget_allows_eviction(&self, key: PodKey) -> bool {
+        let is_covered = |pod: &&Pod| match key.0 {
+            Component::Graphd => pod.ready && !pod.terminating,
+            _ => pod.caught_up.is_some() && !pod.terminating,
+        };
+        let Some((pod, least)) = self.pod(key).filter(is_covered).zip(self.min_available[key.0])
+        else {
+            return true;
+        };
+        let healthy = self.of(key.0).pods.values().filter(is_covered).filter(|pod| pod.ready);
+        healthy.count() >= least as usize + usize::from(pod.ready)
     }
 }

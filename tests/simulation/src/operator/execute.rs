@@ -8,7 +8,7 @@ use nebula_operator::{
     facts::{FlagFiles, Kind, Object, PodState, Revision, Workload, ZoneMap},
     pass::Failure,
     plan::{Action, ClaimRef, PodRef, TemplateChange, probe_host},
-    render::flags,
+    render::{budget_stamp, flags},
 };
 use nebula_stand_in::{Addr, CallError, ErrorCode, JobKind, Reply};
 
@@ -46,9 +46,9 @@ impl World {
             Action::WriteBudget { component, min_available } => {
                 self.kubernetes.min_available[*component] = Some(*min_available);
                 let key = (Kind::PodDisruptionBudget, desired.names.workload(*component));
-                self.write_object(key, min_available.to_string());
+                self.write_object(key, budget_stamp(*min_available));
             }
-            Action::WriteFlagFiles { component, write, remove, runtime_flags } => {
+            Action::WriteFlagFiles { component, write, remove, runtime_flags, .. } => {
                 let contents = &mut self.kubernetes.flag_files[*component];
                 contents.extend(write.iter().map(|key| (key.clone(), spec.verbosity)));
                 contents.retain(|key, _| !remove.contains(key));
@@ -292,6 +292,7 @@ fn template(
         revision: Revision {
             restart_hash: wanted.restart_hash.clone(),
             placement_hash: wanted.placement_hash.clone(),
+            startup_flags: Some(wanted.startup_flags_hash.clone()),
             version: build.version(),
             cluster_restart: desired.restart_timestamp.clone(),
             workload_restart,

@@ -57,7 +57,8 @@ impl World {
         let mut extra = Extra::default();
         for need in needs {
             match *need {
-                Need::Live | Need::LiveNodes => {}
+                // The stories set no flag that a daemon lacks.
+                Need::Live | Need::LiveNodes | Need::UnknownFlags => {}
                 Need::Volumes => {
                     for (volume, machine) in &kubernetes.volumes {
                         let affinity = kubernetes.volume_affinity(*machine);

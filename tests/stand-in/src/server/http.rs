@@ -1,8 +1,7 @@
 //! A connection to a daemon's HTTP port, good for one request.
 
-use std::{borrow::Cow, io, sync::Arc};
+use std::{io, sync::Arc};
 
-use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
@@ -65,7 +64,7 @@ fn route(
         "/flags" if sets_flags => flags::put(model, &daemon.addr, body),
         "/flags" => {
             let as_json = parameter(query, "format").is_some_and(|format| format == "json");
-            flags::get(model, &daemon.addr, &parameter(query, "flags").unwrap_or_default(), as_json)
+            flags::get(model, &daemon.addr, parameter(query, "flags").unwrap_or_default(), as_json)
         }
         "/" | "/status" => Ok(json!({ "git_info_sha": GIT_SHA, "status": "running" }).to_string()),
         "/rocksdb_property" if daemon.role == Role::Storage => {
@@ -80,9 +79,9 @@ fn route(
     }
 }
 
-fn parameter<'a>(query: &'a str, name: &str) -> Option<Cow<'a, str>> {
-    let value = query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
-    Some(percent_decode_str(value).decode_utf8_lossy())
+/// The real daemons do not decode percent escapes.
+fn parameter<'a>(query: &'a str, name: &str) -> Option<&'a str> {
+    query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
 }
 
 /// One object per property, in which each data path's value is a string.
@@ -91,7 +90,7 @@ fn properties(model: &Model, host: &Addr, query: &str) -> Result<String, String>
         |name| parameter(query, name).ok_or_else(|| format!("The {name} parameter is missing"));
     let name = required("space")?;
     let space =
-        model.space_known_to(host, &name).ok_or_else(|| format!("Space not found: {name}"))?;
+        model.space_known_to(host, name).ok_or_else(|| format!("Space not found: {name}"))?;
     // A storaged opens a space's database only once it has been given one of its partitions.
     let has_database = model.has_opened(host, space);
     let mut values = Vec::new();

@@ -9,14 +9,18 @@ use nebula_operator::{
     desired::Desired,
     facts::{Claim, FlagFiles, Kind, Object, Pod, PodState, Workload, ZoneMap},
     plan::{Action, ClaimRef, PodRef, TemplateChange},
-    render,
+    render::{self, RunAs},
 };
 
 use super::projection::{Projection, new_claim};
 
 fn rendered(desired: &Desired, component: Component, replicas: u32) -> Result<Workload> {
-    let set: StatefulSet =
-        serde_json::from_value(render::stateful_set(desired, component, replicas))?;
+    let set: StatefulSet = serde_json::from_value(render::stateful_set(
+        desired,
+        component,
+        replicas,
+        RunAs::for_new_pods(desired),
+    ))?;
     Ok(Workload::of(&set, component))
 }
 
@@ -60,14 +64,19 @@ impl Projection<'_> {
             }
             Action::WriteBudget { component, min_available } => {
                 let key = (Kind::PodDisruptionBudget, desired.names.workload(*component));
-                others.insert(key, ours(Some(min_available.to_string())));
+                others.insert(key, ours(Some(render::budget_stamp(*min_available))));
             }
-            Action::WriteFlagFiles { component, write, remove, runtime_flags } => {
+            Action::WriteFlagFiles { component, write, remove, runtime_flags, run_as } => {
                 let hash = &desired.components[*component].flag_file_hash;
                 let live = self.objects(*component).flag_files.get_or_insert_default();
                 live.files.extend(write.iter().map(|key| (key.clone(), hash.clone())));
                 live.files.retain(|key, _| !remove.contains(key));
-                *live = FlagFiles { owner, runtime_flags: runtime_flags.clone(), ..live.clone() };
+                *live = FlagFiles {
+                    owner,
+                    runtime_flags: runtime_flags.clone(),
+                    run_as: *run_as,
+                    ..live.clone()
+                };
             }
             Action::WriteZoneMap { component, entries } => {
                 let map = ZoneMap { owner, entries: entries.clone(), ..ZoneMap::default() };
@@ -104,12 +113,17 @@ impl Projection<'_> {
                 self.edit_pod(pod, |Pod { revision, node, .. }| {
                     revision.restart_hash =
                         if *current { wanted.restart_hash.clone() } else { "official".into() };
+                    revision.startup_flags = Some(wanted.startup_flags_hash.clone());
                     if node.is_some() {
                         revision.placement_hash.clone_from(&wanted.placement_hash);
                     }
                     revision.cluster_restart.clone_from(&desired.restart_timestamp);
                     revision.workload_restart = workload.restart_timestamp;
                 });
+            }
+            Action::RecordStartupFlags { pod } => {
+                let hash = desired.components[pod.component].startup_flags_hash.clone();
+                self.edit_pod(pod, |pod| pod.revision.startup_flags = Some(hash));
             }
             Action::RequestRestart { pod } => {
                 self.edit_pod(pod, |pod| pod.restart_requested = true)

@@ -19,7 +19,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use layout::Layout;
 use nebula_crds::{Component, Finding, NebulaCluster, NebulaClusterStatus};
 use nebula_operator::{
-    desired::{Desired, Settings},
+    desired::{Desired, Settings, UserIds},
     facts::{Objects, PodState},
     live::fold::ClusterObject,
     plan::{Reason, Severity},
@@ -70,6 +70,8 @@ pub(crate) fn is_refusal(reason: &str) -> bool {
         || [
             "InvalidSpec",
             "ImmutableSetting",
+            "DataVolumesLeftOut",
+            "RestartWouldLoseData",
             "TooFewHosts",
             "ZoneWouldEmpty",
             "NotEnoughRoom",
@@ -209,6 +211,11 @@ fn settings(status: &NebulaClusterStatus) -> Settings {
         cluster_domain: operator.cluster_domain.clone(),
         operator_namespace: operator.namespace.clone(),
         adopt_all: status.findings.iter().all(|finding| finding.reason != "NotAdopted"),
+        user_ids: operator
+            .pod_user_ids
+            .as_ref()
+            .and_then(|who| who.parse().ok())
+            .unwrap_or(UserIds::Fixed),
     }
 }
 

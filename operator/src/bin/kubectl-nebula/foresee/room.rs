@@ -8,7 +8,7 @@ use nebula_crds::{Component, parse_quantity};
 use nebula_operator::{
     desired::Desired,
     facts::{Node, Nodes},
-    render::{self, Live},
+    render::{self, Live, RunAs},
 };
 use serde::Deserialize;
 
@@ -40,7 +40,8 @@ pub(super) struct Demand {
 
 impl Demand {
     pub(super) fn of(desired: &Desired, component: Component) -> Self {
-        let template = render::template(desired, component, &Live::of(desired, component, None));
+        let live = Live::new(desired, component, RunAs::for_new_pods(desired));
+        let template = render::template(desired, component, &live);
         let spec = PodSpec::deserialize(&template["spec"]).unwrap_or_default();
         let labels = BTreeMap::deserialize(&template["metadata"]["labels"]).unwrap_or_default();
         let Affinity { pod_anti_affinity, .. } = spec.affinity.clone().unwrap_or_default();

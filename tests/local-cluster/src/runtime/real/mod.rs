@@ -17,7 +17,7 @@ use futures::future::BoxFuture;
 pub(crate) use image::Image;
 pub(crate) use network::PrivateNetwork;
 
-use super::official_script::daemon_argv;
+use super::start_script::daemon_argv;
 use super::{Container, Process, Runtime, VolumeId};
 use crate::lock;
 use daemon::{Bind, Daemon, Running};

@@ -1,4 +1,6 @@
-//! The shell command with which the official operator starts a daemon.
+//! The shell commands with which this operator and the official one start a daemon.
+
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
@@ -13,6 +15,9 @@ const ENTERPRISE_FLAGS: &str = "--undefok=assigned_zone,license_manager_url";
 pub(super) fn daemon_argv(container: &Container) -> Result<Vec<String>> {
     let script = match container.argv.as_slice() {
         [shell, options, script] if shell == "/bin/sh" && options == "-ecx" => script,
+        [shell, options, script, name, argv @ ..] if shell == "/bin/sh" && options == "-c" => {
+            return run_up_to_exec(container, script, name, argv);
+        }
         argv => return Ok(argv.to_vec()),
     };
     ensure!(
@@ -22,4 +27,22 @@ pub(super) fn daemon_argv(container: &Container) -> Result<Vec<String>> {
     let (_, command) = script.rsplit_once("exec ").context("the script does not exec anything")?;
     let command = command.replace("$(hostname)", container.hostname());
     Ok(command.split_whitespace().chain([ENTERPRISE_FLAGS]).map(String::from).collect())
+}
+
+/// Runs a script that ends in `exec "$@"`, with `printf` before the program, to see its arguments.
+fn run_up_to_exec(
+    container: &Container,
+    script: &str,
+    name: &str,
+    argv: &[String],
+) -> Result<Vec<String>> {
+    let printed = Command::new("/bin/sh")
+        .args(["-c", script, name, "/usr/bin/printf", r"%s\0"])
+        .args(argv)
+        .env_clear()
+        .envs(&container.env)
+        .output()?;
+    let complaint = String::from_utf8_lossy(&printed.stderr);
+    ensure!(printed.status.success() && complaint.is_empty(), "the script failed: {complaint}");
+    Ok(String::from_utf8(printed.stdout)?.split_terminator('\0').map(String::from).collect())
 }

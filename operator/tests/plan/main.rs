@@ -1,0 +1,7 @@
+//! The planner and the renderer, on facts that are built by hand. No cluster runs.
+
+mod cluster;
+mod notices;
+mod platforms;
+mod pods;
+mod volumes;
