@@ -1,9 +1,14 @@
 //! What a spec must satisfy beyond its schema.
 
-use crate::{Component, GoDuration, NebulaClusterSpec, Resources, StorageClaim, parse_quantity};
+use crate::{
+    Component, GoDuration, NebulaClusterSpec, Resources, StorageClaim, format_bytes, parse_quantity,
+};
 
 /// A pod's revision label is `<name>-storaged-<ten characters>`, and holds 63.
 pub(crate) const MAX_NAME: usize = 43;
+
+/// A ConfigMap holds 1 MiB, and has a copy of the flags for each revision that is in use.
+const MAX_CONFIG_BYTES: usize = 128 << 10;
 
 /// The operator sets these; another value would split or misname the cluster.
 const RESERVED_FLAGS: [&str; 7] = [
@@ -196,6 +201,14 @@ impl NebulaClusterSpec {
     }
 
     fn check_flags(&self, component: Component, faults: &mut Faults) {
+        let flags = self.config(component).0.iter();
+        let bytes: usize =
+            flags.map(|(flag, value)| "--=\n".len() + flag.len() + value.len()).sum();
+        if bytes > MAX_CONFIG_BYTES {
+            let (size, limit) = (format_bytes(bytes as u64), format_bytes(MAX_CONFIG_BYTES as u64));
+            let problem = format!("the flags take {size}, over the limit of {limit}; remove some");
+            return faults.unless(false, format_args!("spec.{component}.config"), problem);
+        }
         for (flag, value) in &self.config(component).0 {
             let field = format!("spec.{component}.config.{}", flag.escape_debug());
             faults.unless(
@@ -320,6 +333,7 @@ mod tests {
             ("/graphd", "image", json!("vesoft/graphd:v3"), "spec.graphd.image"),
             ("/graphd/config", "--v", json!(1), "spec.graphd.config.--v"),
             ("/graphd/config", "v", json!("1\n--port=1"), "spec.graphd.config.v"),
+            ("/graphd/config", "udf_path", json!("x".repeat(400_000)), "spec.graphd.config"),
             ("/metad/config", "local_ip", json!("x"), "spec.metad.config.local_ip"),
             ("/metad/config", "port", json!(65_535), "spec.metad.config.port"),
             ("/metad/config", "ws_http_port", json!(9560), "spec.metad.config.ws_http_port"),

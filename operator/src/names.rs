@@ -44,6 +44,8 @@ pub mod annotation {
     pub const RAN_AS_ROOT: &str = "nebula-graph.io/ran-as-root";
     /// On a ConfigMap, which outlasts a suspend: who picks the daemons' user id.
     pub const RUN_AS: &str = "nebula-graph.io/run-as";
+    /// On a ConfigMap: the settings that may not change, for when there is no StatefulSet.
+    pub const LAYOUT: &str = "nebula-graph.io/layout";
     /// On a ConfigMap: every run-time flag that the user has set, now or earlier.
     pub const RUNTIME_FLAGS: &str = "nebula-graph.io/runtime-flags";
     /// On an adopted Service: the digest of settings that had no effect before adoption.

@@ -6,6 +6,7 @@ use futures::{StreamExt, stream};
 use nebula_crds::NebulaClusterStatus;
 
 use crate::{
+    backoff::Backoff,
     desired::Desired,
     facts::{Needs, Observed, Timers},
     plan::{Action, Plan, Reason, plan},
@@ -55,10 +56,19 @@ pub trait World {
 pub enum Failure {
     /// The world moved on since it was read, which the next pass will see.
     Outdated,
+    /// The API server said so, in these words. A webhook can give the same answer for ever.
+    Conflict(String),
     /// It may work later.
     Transient(String),
     /// It will not work until a person acts.
     Refused(String),
+}
+
+/// All that one pass hands to the next. It may be lost at any time.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    timers: Timers,
+    backoff: Backoff,
 }
 
 pub struct Outcome {
@@ -91,15 +101,14 @@ pub async fn decide<W: World>(
     }
 }
 
-/// `timers` is all that one pass hands to the next, and may be lost at any time.
-pub async fn run<W: World>(world: &W, timers: &mut Timers) -> Result<Outcome, W::Error> {
-    run_noting(world, timers, |_, _| ()).await
+pub async fn run<W: World>(world: &W, memory: &mut Memory) -> Result<Outcome, W::Error> {
+    run_noting(world, memory, |_, _| ()).await
 }
 
 /// Tells `note` of each action that is taken, even if the pass then fails.
 pub async fn run_noting<W: World>(
     world: &W,
-    timers: &mut Timers,
+    Memory { timers, backoff }: &mut Memory,
     mut note: impl FnMut(&Desired, &Action),
 ) -> Result<Outcome, W::Error> {
     let (desired, seen, mut plan) = decide(world, timers).await?;
@@ -114,8 +123,10 @@ pub async fn run_noting<W: World>(
         timers.insert(STATUS_WRITTEN, seen.now);
     }
 
+    backoff.follow_spec(seen.lifecycle.generation);
     let (mut done, mut failures) = (Vec::new(), Vec::new());
-    let steps: Vec<_> = plan.steps.iter().map(|step| take(world, &desired, &seen, step)).collect();
+    let steps: Vec<_> =
+        plan.steps.iter().map(|step| take(world, &desired, &seen, backoff, step)).collect();
     let mut results = stream::iter(steps).buffered(STEPS_AT_ONCE);
     while let Some((taken, failure)) = results.next().await {
         taken.iter().for_each(|action| note(&desired, action));
@@ -123,17 +134,17 @@ pub async fn run_noting<W: World>(
         failures.extend(failure);
     }
     drop(results);
-    let outdated = failures.iter().any(|(_, failure)| *failure == Failure::Outdated);
-    let failed = failures.into_iter().filter_map(|(action, failure)| {
-        let action = report::describe(&desired, action);
-        match failure {
-            Failure::Outdated => None,
-            Failure::Transient(error) => Some(Reason::Retrying { action, error }),
-            Failure::Refused(error) => Some(Reason::WriteRefused { action, error }),
-        }
-    });
-    let failed: Vec<_> = failed.collect();
-    plan.reasons.extend(failed);
+    let failures =
+        failures.into_iter().map(|(action, it)| (report::describe(&desired, action), it));
+    backoff.record(
+        failures.collect(),
+        seen.now,
+        (desired.spec.storage_heartbeat() * 2).min(SLOWEST_POLL),
+    );
+    for (reason, is_stalled) in backoff.reasons(seen.now) {
+        plan.stalled.extend(is_stalled.then(|| reason.clone()));
+        plan.reasons.push(reason);
+    }
 
     if done
         .iter()
@@ -142,8 +153,10 @@ pub async fn run_noting<W: World>(
         timers.insert(JOB_SUBMITTED, seen.now);
     }
     let age = |key| Duration::try_from(seen.now.duration_since(*timers.get(&key)?)).ok();
-    let at_once = outdated || done.iter().any(changes_metad);
-    let mut next = next_look(&desired, &plan, at_once, age(JOB_SUBMITTED));
+    let mut next = next_look(&desired, &plan, done.iter().any(changes_metad), age(JOB_SUBMITTED));
+    if let Some(due) = backoff.next_try(seen.now) {
+        next = next.min(due.max(QUICKEST_POLL));
+    }
 
     let status = report::status(&desired, &seen, &plan, &stored);
     let is_gone = seen.lifecycle.deleting && done.contains(&Action::RemoveFinalizer);
@@ -167,10 +180,16 @@ async fn take<'a, W: World>(
     world: &W,
     desired: &Desired,
     seen: &Observed,
+    backoff: &Backoff,
     step: &'a [Action],
 ) -> (&'a [Action], Option<(&'a Action, Failure)>) {
     for (index, action) in step.iter().enumerate() {
-        if let Err(failure) = world.execute(desired, seen, action).await {
+        let known = (!backoff.is_empty()).then(|| report::describe(desired, action));
+        let outcome = match known.and_then(|action| backoff.holds_back(&action, seen.now)) {
+            Some(failure) => Err(failure),
+            None => world.execute(desired, seen, action).await,
+        };
+        if let Err(failure) = outcome {
             return (&step[..index], Some((action, failure)));
         }
     }

@@ -19,7 +19,9 @@ pub(super) async fn read(meta: &mut Meta<'_>) -> Result<Topology, Failure> {
         replies::liveness(&meta.call(&requests::list_storage_hosts()).await?, &mut table)?;
 
     let mut spaces = Vec::new();
-    for name in replies::space_names(&meta.call(&requests::list_spaces()).await?)? {
+    // Each reply is dropped before the next call, which may have to wait for its memory.
+    let names = replies::space_names(&meta.call(&requests::list_spaces()).await?)?;
+    for name in names {
         let mut space = match space(meta, &name, &mut table).await {
             Ok(space) => space,
             // getPartsAlloc has no code of its own for a dropped space, so ask again.
@@ -49,7 +51,8 @@ pub(super) async fn read(meta: &mut Meta<'_>) -> Result<Topology, Failure> {
 async fn space(meta: &mut Meta<'_>, name: &str, table: &mut HostTable) -> Result<Space, Failure> {
     let mut space = replies::space(&meta.call(&requests::get_space(name)).await?)?;
     let mut newest = true;
-    for job in replies::jobs(&meta.call(&requests::list_jobs(space.id)).await?)? {
+    let jobs = replies::jobs(&meta.call(&requests::list_jobs(space.id)).await?)?;
+    for job in jobs {
         let moves_data = matches!(job.kind(), JobKind::AcrossZones | JobKind::WithinZones);
         if !moves_data || (!newest && job.state() == JobState::Finished) {
             space.jobs.push(job);

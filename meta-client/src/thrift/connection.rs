@@ -2,13 +2,22 @@
 
 use std::{io, time::Duration};
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::{Semaphore, SemaphorePermit},
+};
 
 use super::{Reply, Struct};
 use crate::Failure;
 
 /// Room for the placement of 200,000 partitions with three copies each.
 const MAX_FRAME: u32 = 64 << 20;
+/// Replies up to this size never wait for room, so a daemon that announces a large one and then
+/// stalls delays no ordinary call.
+const SMALL_FRAME: u32 = 64 << 10;
+/// The bytes that all larger replies in this process may take together. One process serves every
+/// cluster, so a few large replies at once must not exhaust its memory.
+static ROOM: Semaphore = Semaphore::const_new(MAX_FRAME as usize);
 /// A TLS server that is sent plaintext answers with these bytes, or just hangs up.
 const TLS_ALERT: [u8; 2] = [0x15, 0x03];
 const MAY_WANT_TLS: &str = "; we speak plaintext, and the daemon may expect TLS on this port";
@@ -42,13 +51,16 @@ impl Connection {
     ) -> Result<Reply, Failure> {
         self.sequence = self.sequence.wrapping_add(1);
         let frame = request.call(method, self.sequence);
-        let message = tokio::time::timeout(deadline, self.exchange(&frame))
+        let (message, room) = tokio::time::timeout(deadline, self.exchange(&frame))
             .await
             .map_err(|_| Failure::unreachable(format_args!("no answer in {deadline:?}")))??;
-        Reply::parse(message, method, self.sequence)
+        Ok(Reply::parse(message, method, self.sequence)?.holding(room))
     }
 
-    async fn exchange(&mut self, frame: &[u8]) -> Result<Vec<u8>, Failure> {
+    async fn exchange(
+        &mut self,
+        frame: &[u8],
+    ) -> Result<(Vec<u8>, Option<SemaphorePermit<'static>>), Failure> {
         let lost =
             |error: io::Error| Failure::unreachable(format_args!("connection lost: {error}"));
         self.stream.write_all(frame).await.map_err(lost)?;
@@ -67,12 +79,41 @@ impl Connection {
         if length > MAX_FRAME {
             return Err(Failure::bad_reply("the frame is too large; check the port"));
         }
-        // The buffer grows with what arrives, not with what is announced.
-        let mut message = Vec::with_capacity(length.min(1 << 16) as usize);
-        (&mut self.stream).take(length.into()).read_to_end(&mut message).await.map_err(lost)?;
-        if message.len() < length as usize {
-            return Err(lost(io::ErrorKind::UnexpectedEof.into()));
-        }
-        Ok(message)
+        let room = if length > SMALL_FRAME { ROOM.acquire_many(length).await.ok() } else { None };
+        let mut message = vec![0; length as usize];
+        self.stream.read_exact(&mut message).await.map_err(lost)?;
+        Ok((message, room))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use tokio::io::{DuplexStream, duplex};
+
+    use super::*;
+
+    /// A connection whose daemon has announced a reply of `length` bytes, and sent `sent` of them.
+    async fn answering(length: u32, sent: u32) -> (Connection, DuplexStream) {
+        let (ours, mut theirs) = duplex(1 << 20);
+        theirs.write_u32(length).await.unwrap();
+        theirs.write_all(&vec![0; sent as usize]).await.unwrap();
+        (Connection::encrypted(ours), theirs)
+    }
+
+    #[tokio::test]
+    async fn large_replies_wait_for_room_and_small_ones_do_not() {
+        let (mut huge, _daemon) = answering(MAX_FRAME, 0).await;
+        let (mut large, _daemon) = answering(SMALL_FRAME + 1, SMALL_FRAME + 1).await;
+        let (mut small, _daemon) = answering(SMALL_FRAME, SMALL_FRAME).await;
+
+        let mut stalled = Box::pin(huge.exchange(&[]));
+        assert!(stalled.as_mut().now_or_never().is_none());
+        let mut waiting = Box::pin(large.exchange(&[]));
+        assert!(waiting.as_mut().now_or_never().is_none());
+        assert!(small.exchange(&[]).await.is_ok());
+
+        drop(stalled);
+        assert!(waiting.await.is_ok());
     }
 }

@@ -1,5 +1,7 @@
 //! Decodes replies in place: a value is a view of the frame, so no length in it can cost memory.
 
+use tokio::sync::SemaphorePermit;
+
 use super::*;
 use crate::Failure;
 
@@ -12,6 +14,8 @@ type Result<T> = std::result::Result<T, Failure>;
 pub(crate) struct Reply {
     message: Vec<u8>,
     body: usize,
+    /// Its share of the memory for replies, which is given back when it is dropped.
+    _room: Option<SemaphorePermit<'static>>,
 }
 
 impl Reply {
@@ -34,7 +38,11 @@ impl Reply {
         if kind != REPLY || name != method.as_bytes() || answered != sequence {
             return Err(Failure::bad_reply(format_args!("not the answer to {method}")));
         }
-        Ok(Self { message, body })
+        Ok(Self { message, body, _room: None })
+    }
+
+    pub(super) fn holding(self, room: Option<SemaphorePermit<'static>>) -> Self {
+        Self { _room: room, ..self }
     }
 
     /// The response struct.

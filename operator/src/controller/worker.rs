@@ -20,10 +20,9 @@ use tracing::Instrument;
 use super::{Metrics, events};
 use crate::{
     desired::Desired,
-    facts::Timers,
     live::{Halt, Session, Shared, api::ApiError, cache::Key},
     pass::{self, World},
-    plan::{Action, Reason},
+    plan::{Action, Reason, returning_pods},
     report,
 };
 
@@ -33,6 +32,8 @@ const DEBOUNCE: Duration = Duration::from_millis(20);
 const SLOWEST_PACE: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(20);
+/// More conflicts in a row than this are a webhook's refusal, and are retried like a failure.
+const PASSING_CONFLICTS: u32 = 8;
 /// How often a shard that stands aside looks at the lease of the one that acts.
 const SHARD_POLL: Duration = Duration::from_secs(5);
 
@@ -55,10 +56,12 @@ struct Passes {
     shared: Arc<Shared>,
     metrics: Arc<Metrics>,
     key: Key,
-    timers: Timers,
+    memory: pass::Memory,
     /// The severities and reasons that have been told, so that each wait is told once.
     told: BTreeSet<(String, String)>,
     retry: Duration,
+    /// How many passes in a row have ended in a conflict over the cluster object.
+    conflicts: u32,
     /// The least time between passes that changes of objects cause.
     pace: Duration,
     /// The other shard that acts on the cluster, if one does.
@@ -86,9 +89,10 @@ impl Worker {
             shared,
             metrics: metrics.clone(),
             key: key.clone(),
-            timers: Timers::new(),
+            memory: pass::Memory::default(),
             told: known.unwrap_or_default(),
             retry: FIRST_RETRY,
+            conflicts: 0,
             pace: DEBOUNCE,
             yields_to: None,
         };
@@ -112,10 +116,13 @@ impl Passes {
                 self.shared.cache.cluster(&self.key).map_or(0, |it| it.lifecycle().generation);
             let outcome = AssertUnwindSafe(Box::pin(self.pass())).catch_unwind().await;
             self.session.end_pass();
+            let is_conflict = matches!(outcome, Ok(Err(Halt::Api(ApiError { code: 409, .. }))));
+            self.conflicts = if is_conflict { self.conflicts.saturating_add(1) } else { 0 };
             let (next, failed) = match outcome {
                 Ok(Ok(next)) => (next, false),
                 // Someone wrote the cluster object meanwhile, and the watch will say so.
-                Ok(Err(Halt::Gone | Halt::Overtaken | Halt::Api(ApiError { code: 409, .. }))) => {
+                Ok(Err(Halt::Gone | Halt::Overtaken)) => (FIRST_RETRY, false),
+                Ok(Err(_)) if is_conflict && self.conflicts <= PASSING_CONFLICTS => {
                     (FIRST_RETRY, false)
                 }
                 Ok(Err(halt)) => {
@@ -160,7 +167,7 @@ impl Passes {
                     "the shard {other} acts on it, so this one does not"
                 );
                 self.metrics.add_cluster(&self.key);
-                self.timers.clear();
+                self.memory = pass::Memory::default();
             }
             None => tracing::info!("this shard acts on it now"),
         }
@@ -177,7 +184,7 @@ impl Passes {
             true => done.push((action.into(), report::describe(desired, action))),
             false => tracing::debug!("{}", report::describe(desired, action)),
         };
-        let outcome = pass::run_noting(&self.session, &mut self.timers, note).await;
+        let outcome = pass::run_noting(&self.session, &mut self.memory, note).await;
         done.iter().for_each(|(_, action)| tracing::info!("{action}"));
         events::publish_actions(&self.shared, &*self.session.cluster()?, &done).await;
         let outcome = outcome?;
@@ -191,15 +198,22 @@ impl Passes {
         Ok(outcome.next)
     }
 
-    /// Without a usable spec nothing is touched, but the cluster can still be deleted. Its claims stay.
+    /// Without a usable spec nothing is changed. Status still follows the pods, lost ones may return,
+    /// and the cluster can be deleted. Its claims then stay.
     async fn stand_by(&mut self, reason: &Reason) -> Result<Duration, Halt> {
         let cluster = self.session.cluster()?;
         let lifecycle = cluster.lifecycle();
         if lifecycle.deleting && lifecycle.has_finalizer {
             return self.session.set_finalizer(false).await.map(|()| LONGEST_RETRY);
         }
+        let objects = self.shared.cache.snapshot(&self.key).ok_or(Halt::Gone)?.objects;
+        let mut all_released = true;
+        for (pod, zone) in returning_pods(&self.key.1, &objects, &cluster.status) {
+            all_released &= self.session.lift_gate(&pod, &[zone]).await.is_ok();
+        }
+        let (generation, now) = (lifecycle.generation, Timestamp::now());
         let status =
-            report::unreadable(reason, lifecycle.generation, Timestamp::now(), &cluster.status);
+            report::unreadable(reason, &self.key.1, &objects, generation, now, &cluster.status);
         // Only a write shows whether the CRD has been replaced.
         if status != cluster.status || *reason == Reason::StaleCrd {
             self.session.write_status(&status).await?;
@@ -207,7 +221,7 @@ impl Passes {
         self.metrics.set_cluster(&self.key, &status, None);
         self.tell(&status.findings).await?;
         // A spec changes only by an edit, which the watch reports. Secrets are not watched.
-        Ok(if matches!(reason, Reason::InvalidSpec(_)) {
+        Ok(if matches!(reason, Reason::InvalidSpec(_)) && all_released {
             Duration::from_hours(1)
         } else {
             Duration::from_secs(5)

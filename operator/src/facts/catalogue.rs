@@ -240,6 +240,11 @@ impl Raft {
         self.opened.get(&ordinal).copied().unwrap_or(0)
     }
 
+    pub fn copies_caught_up(&self, ordinal: u32) -> usize {
+        let copy = |partition| (Component::Storaged, ordinal, (partition, partition));
+        self.caught_up.range(copy(i32::MIN)..=copy(i32::MAX)).count()
+    }
+
     pub fn metad_caught_up(&self, ordinal: u32) -> bool {
         self.caught_up.contains(&(Component::Metad, ordinal, (0, 0)))
     }

@@ -4,6 +4,7 @@
 
 mod catalogue;
 mod claim;
+mod layout;
 mod node;
 mod object;
 mod pod;
@@ -21,6 +22,7 @@ use k8s_openapi::{
     api::core::v1::NodeSelector,
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
+pub use layout::Layout;
 use nebula_crds::{Component, NebulaClusterStatus};
 pub use node::{Node, Nodes};
 pub use object::{Budget, FlagFiles, Kind, Object, ObjectKey, ZoneMap};
@@ -50,6 +52,11 @@ pub struct ComponentObjects {
 impl ComponentObjects {
     pub fn claims_of(&self, ordinal: u32) -> impl Iterator<Item = (&String, &Claim)> {
         self.claims.get(&ordinal).into_iter().flatten()
+    }
+
+    /// What the component runs with, or last ran with if it is suspended.
+    pub fn layout(&self) -> Option<Layout> {
+        self.workload.as_ref().map(Layout::of).or_else(|| self.flag_files.as_ref()?.layout.clone())
     }
 
     /// The claim that carries a pod's membership: its first data claim, else any.

@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 use kube::core::{Selector, SelectorExt};
 
-use super::{annotation_of, list_in_annotation, owner};
+use super::{Layout, annotation_of, list_in_annotation, owner};
 use crate::{
     names::annotation,
     render::{RunAs, digest},
@@ -87,6 +87,7 @@ pub struct FlagFiles {
     pub files: BTreeMap<String, String>,
     pub runtime_flags: BTreeSet<String>,
     pub run_as: RunAs,
+    pub layout: Option<Layout>,
     /// The flag file, while it is the only one, as under the official operator.
     pub official: Option<String>,
 }
@@ -108,6 +109,8 @@ impl FlagFiles {
                 .filter(|data| data.len() == 1)
                 .and_then(|data| data.values().next().cloned()),
             runtime_flags: list_in_annotation(&map.metadata, annotation::RUNTIME_FLAGS),
+            layout: annotation_of(&map.metadata, annotation::LAYOUT)
+                .and_then(|json| serde_json::from_str(&json).ok()),
             run_as: annotation_of(&map.metadata, annotation::RUN_AS)
                 .and_then(|name| name.parse().ok())
                 .unwrap_or_default(),

@@ -151,11 +151,16 @@ pub(super) fn port(container: Option<&Container>, name: &str) -> Option<u16> {
     port.container_port.try_into().ok()
 }
 
-/// The official operator puts all flags in one shell string; ours are one to an argument.
+/// Our flags are one to an argument. The official operator puts them all in one shell string.
 pub(super) fn flag(daemon: Option<&Container>, prefix: &str) -> Option<String> {
     let daemon = daemon?;
-    let arguments = daemon.command.iter().chain(&daemon.args).flatten();
-    let mut words = arguments.flat_map(|argument| argument.split_whitespace());
+    let script = daemon
+        .command
+        .iter()
+        .chain(&daemon.args)
+        .flatten()
+        .flat_map(|part| part.split_whitespace());
+    let mut words = daemon.args.iter().flatten().map(String::as_str).chain(script);
     words.find_map(|word| word.strip_prefix(prefix)).map(str::to_owned)
 }
 

@@ -2,15 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Method, Request, header};
+use http::{HeaderMap, Method, Request, header, response::Parts};
+use kube::client::Body;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::sync::Semaphore;
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
 
 use super::chain;
 use crate::{facts::Kind, pass::Failure};
 
 const DEADLINE: Duration = Duration::from_secs(15);
+/// How often a request is sent to an API server that sheds load, all within `DEADLINE`.
+const MOST_TRIES: u32 = 8;
+/// The wait after a 429 that names none.
+const USUAL_RETRY_AFTER: Duration = Duration::from_millis(250);
 /// Each request in flight holds a connection and its buffers.
 const MOST_IN_FLIGHT: usize = 16;
 /// Strict, so that a misspelt field of a user's container is an error and not dropped.
@@ -34,6 +42,11 @@ impl From<kube::Error> for ApiError {
 }
 
 impl ApiError {
+    /// Whether it tells of the API server's state, and nothing of the object that was asked for.
+    pub fn is_passing(&self) -> bool {
+        matches!(self.code, 0 | 429 | 500..)
+    }
+
     fn unanswered(message: impl ToString) -> Self {
         Self { code: 0, message: message.to_string() }
     }
@@ -42,8 +55,8 @@ impl ApiError {
 impl From<ApiError> for Failure {
     fn from(ApiError { code, message }: ApiError) -> Self {
         match code {
-            404 | 409 => Self::Outdated,
-            422 if message.contains("metadata.uid") => Self::Outdated,
+            404 | 409 => Self::Conflict(message),
+            422 if message.contains("metadata.uid") => Self::Conflict(message),
             400 | 403 | 422 => Self::Refused(message),
             _ => Self::Transient(message),
         }
@@ -148,17 +161,46 @@ impl Api {
         content: &str,
         body: Option<&Value>,
     ) -> Result<Answer, ApiError> {
-        let request =
-            Request::builder().method(method).uri(uri).header(header::CONTENT_TYPE, content);
-        let request =
-            request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
-        let request = request.map_err(ApiError::unanswered)?;
+        // A pass needs all its reads and its status write, so one refusal must not throw it away.
+        // Any other write is planned again on fresh facts; a budget's refusal is a 429 too.
+        let may_repeat = method == Method::GET || uri.contains("/status?");
+        let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let answer = async {
-            let _turn = self.in_flight.acquire().await;
-            self.client.request_text(request).await
+            let mut tries_left = if may_repeat { MOST_TRIES } else { 1 };
+            loop {
+                let request = Request::builder().method(&method).uri(uri);
+                let request =
+                    request.header(header::CONTENT_TYPE, content).body(body.clone().into());
+                let (head, text) = self.exchange(request.map_err(ApiError::unanswered)?).await?;
+                tries_left -= 1;
+                match head.status.as_u16() {
+                    200..300 => return Ok(Answer(text)),
+                    429 if tries_left > 0 => sleep(retry_after(&head.headers)).await,
+                    code => return Err(ApiError { code, message: message_in(text) }),
+                }
+            }
         };
         let late =
             |_| ApiError::unanswered(format_args!("the API server did not answer in {DEADLINE:?}"));
-        Ok(Answer(Box::pin(tokio::time::timeout(DEADLINE, answer)).await.map_err(late)??))
+        Box::pin(timeout(DEADLINE, answer)).await.map_err(late)?
     }
+
+    /// kube's own calls drop the headers of a refusal, and `Retry-After` is one.
+    async fn exchange(&self, request: Request<Body>) -> Result<(Parts, String), ApiError> {
+        let _turn = self.in_flight.acquire().await;
+        let (head, body) = self.client.send(request).await?.into_parts();
+        let text = String::from_utf8(body.collect_bytes().await?.into());
+        Ok((head, text.map_err(ApiError::unanswered)?))
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Duration {
+    let seconds = headers.get(header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
+    seconds.map_or(USUAL_RETRY_AFTER, Duration::from_secs)
+}
+
+/// A refusal is a Status object, but plain text if a proxy or the server's rate limiter made it.
+fn message_in(refusal: String) -> String {
+    let status = serde_json::from_str::<Value>(&refusal).unwrap_or_default();
+    status["message"].as_str().unwrap_or(refusal.trim()).to_owned()
 }

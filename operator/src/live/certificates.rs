@@ -4,8 +4,11 @@ use k8s_openapi::api::core::v1::Secret;
 use nebula_crds::{Component, NebulaClusterSpec};
 use nebula_meta_client::{Tls, TlsSettings};
 
-use super::api::Api;
-use crate::render::{digest, mounts_server_certificates};
+use super::{Halt, api::Api};
+use crate::{
+    plan::Reason,
+    render::{digest, mounts_server_certificates},
+};
 
 #[derive(Clone, Default)]
 pub(super) struct Certificates {
@@ -31,7 +34,7 @@ pub(super) async fn read(
     api: &Api,
     namespace: &str,
     spec: &NebulaClusterSpec,
-) -> Result<Certificates, String> {
+) -> Result<Certificates, Halt> {
     let mut certificates = Certificates::default();
     if !are_needed(spec) {
         return Ok(certificates);
@@ -43,7 +46,7 @@ pub(super) async fn read(
     if mounts_any(spec) {
         let server = secret(api, namespace, &certs.server_secret)
             .await?
-            .ok_or("set spec.sslCerts.serverSecret")?;
+            .ok_or_else(|| unusable("set spec.sslCerts.serverSecret"))?;
         let clients = secret(api, namespace, &certs.client_ca_secret).await?;
         let clients =
             clients.map(|clients| item(&clients, &certs.client_ca_cert, "ca.crt")).transpose()?;
@@ -58,7 +61,7 @@ pub(super) async fn read(
         let insecure_skip_verify = certs.insecure_skip_verify == Some(true);
         let client = secret(api, namespace, &certs.client_secret).await?;
         let client_pem = client.map(|client| {
-            Ok::<_, String>((
+            Ok::<_, Halt>((
                 item(&client, &certs.client_cert, "tls.crt")?,
                 item(&client, &certs.client_key, "tls.key")?,
             ))
@@ -66,41 +69,48 @@ pub(super) async fn read(
         let settings = TlsSettings {
             ca_pem: ca
                 .or(insecure_skip_verify.then(Vec::new))
-                .ok_or("metad uses TLS, so set spec.sslCerts.caSecret")?,
+                .ok_or_else(|| unusable("metad uses TLS, so set spec.sslCerts.caSecret"))?,
             client_pem: client_pem.transpose()?,
             server_name: certs.server_name.filter(|name| !name.is_empty()),
             insecure_skip_verify,
             all_ports: spec.config(Component::Metad).is_on("enable_ssl"),
         };
         certificates.client = Some(Tls::new(settings).map_err(|failure| {
-            format!("{failure}; correct the Secrets of spec.sslCerts.clientSecret and caSecret")
+            unusable(format!(
+                "{failure}; correct the Secrets of spec.sslCerts.clientSecret and caSecret"
+            ))
         })?);
     }
     Ok(certificates)
 }
 
-async fn secret(
-    api: &Api,
-    namespace: &str,
-    name: &Option<String>,
-) -> Result<Option<Secret>, String> {
+async fn secret(api: &Api, namespace: &str, name: &Option<String>) -> Result<Option<Secret>, Halt> {
     let Some(name) = name.as_deref().filter(|name| !name.is_empty()) else { return Ok(None) };
     // The name goes into a path, which must not lead out of the namespace.
     if name.starts_with('.') || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
     {
-        return Err(format!("`{name}` is not the name of a Secret; correct spec.sslCerts"));
+        return Err(unusable(format!(
+            "`{name}` is not the name of a Secret; correct spec.sslCerts"
+        )));
     }
     let answer = api.get(&format!("/api/v1/namespaces/{namespace}/secrets/{name}")).await;
-    answer.and_then(|answer| answer.parse()).map_err(|error| {
-        format!("Secret {name} cannot be read ({error}); create it, or correct spec.sslCerts")
+    answer.and_then(|answer| answer.parse()).map_err(|error| match error.is_passing() {
+        true => error.into(),
+        false => unusable(format!(
+            "Secret {name} cannot be read ({error}); create it, or correct spec.sslCerts"
+        )),
     })
 }
 
-fn item(secret: &Secret, key: &Option<String>, default: &str) -> Result<Vec<u8>, String> {
+fn item(secret: &Secret, key: &Option<String>, default: &str) -> Result<Vec<u8>, Halt> {
     let key = key.as_deref().filter(|key| !key.is_empty()).unwrap_or(default);
     let name = secret.metadata.name.as_deref().unwrap_or_default();
     let item = secret.data.as_ref().and_then(|data| data.get(key)).map(|bytes| bytes.0.clone());
     item.ok_or_else(|| {
-        format!("Secret {name} has no key `{key}`; add it, or correct spec.sslCerts")
+        unusable(format!("Secret {name} has no key `{key}`; add it, or correct spec.sslCerts"))
     })
+}
+
+fn unusable(problem: impl Into<String>) -> Halt {
+    Halt::Unusable(Reason::CertificatesUnusable(problem.into()))
 }

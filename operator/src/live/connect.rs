@@ -49,7 +49,7 @@ pub async fn connect(kubeconfig: Option<&Path>, context: Option<String>) -> anyh
             chain(&error)
         )
     })?;
-    // The client's own retries can take minutes; a pass is retried as a whole.
+    // The client's own retries can take minutes; `Api` retries reads within its deadline.
     config.default_retry = false;
     Client::try_from(config).context("cannot set up a client from the kubeconfig")
 }

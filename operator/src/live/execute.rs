@@ -23,6 +23,15 @@ use crate::{
 pub(super) type Done = Result<(), Failure>;
 
 impl Session {
+    /// Narrows a gated pod to `zones`. It needs no spec, so it works while that is unusable too.
+    pub async fn lift_gate(&self, pod: &PodRef, zones: &[String]) -> Done {
+        if !(self.shared.may_write)() {
+            return Err(Failure::Outdated);
+        }
+        let key = (Kind::Pod, format!("{}-{}-{}", self.key.1, pod.component, pod.ordinal));
+        self.update(&key, &pod.identity.uid, None, |live| lift_gate(live, zones)).await
+    }
+
     pub(super) async fn take(&self, desired: &Desired, seen: &Observed, action: &Action) -> Done {
         let names = &desired.names;
         let pod_key = |pod: &PodRef| (Kind::Pod, names.pod(pod.component, pod.ordinal));
@@ -142,10 +151,7 @@ impl Session {
                 self.delete(&workload_key(component), options).await
             }
 
-            Action::LiftGate { pod, zones } => {
-                self.update(&pod_key(pod), &pod.identity.uid, None, |live| lift_gate(live, zones))
-                    .await
-            }
+            Action::LiftGate { pod, zones } => self.lift_gate(pod, zones).await,
             Action::AdoptPod { pod, current } => {
                 let wanted = &desired.components[pod.component];
                 let workload = seen.objects.components[pod.component].workload.as_ref();

@@ -180,11 +180,9 @@ impl Session {
         let parsed = cluster.parse().map_err(invalid)?;
         // A namespace that is being deleted may lose its Secrets first.
         let certificates = match cluster.lifecycle().deleting {
-            true => Ok(Certificates::default()),
-            false => certificates::read(&self.shared.api, &self.key.0, &parsed.spec).await,
+            true => Certificates::default(),
+            false => certificates::read(&self.shared.api, &self.key.0, &parsed.spec).await?,
         };
-        let certificates = certificates
-            .map_err(|problem| Halt::Unusable(Reason::CertificatesUnusable(problem)))?;
         let desired =
             Desired::new(&parsed, &self.shared.settings, certificates.server_digest.as_deref());
         let desired = desired.map_err(|faults| {

@@ -52,7 +52,11 @@ impl Session {
     pub(super) async fn create(&self, key: &ObjectKey, object: &Value) -> Done {
         match self.shared.api.post(&collection(key.0, &self.key.0), object).await {
             Err(error) if error.code == 409 => {
-                let existing: Metadata = self.shared.api.get(&self.path(key)).await?.parse()?;
+                let existing: Metadata = match self.shared.api.get(&self.path(key)).await {
+                    // No such object exists, so the conflict was something else's answer.
+                    Err(missing) if missing.code == 404 => return Err(error.into()),
+                    answer => answer?.parse()?,
+                };
                 let labelled = |(key, value): (&String, &Value)| {
                     existing
                         .metadata

@@ -245,6 +245,7 @@ impl Action {
         match self {
             Self::DeleteWorkload { .. }
             | Self::ScaleWorkload { .. }
+            | Self::DeletePod { .. }
             | Self::EvictPod { .. }
             | Self::DeleteClaim { .. }
             | Self::RegisterHost { .. }
@@ -252,7 +253,6 @@ impl Action {
             | Self::MoveData { .. }
             | Self::RecoverJob { .. }
             | Self::RemoveFinalizer => true,
-            Self::DeletePod { why, .. } => matches!(why, Why::NewClaims | Why::PlannerSpin),
             // Claims that a cache has yet to show would make it too small.
             Self::CreateWorkload { component, .. } => *component == Component::Storaged,
             _ => false,

@@ -1,67 +1,90 @@
 //! Changes that would cut daemons off from their data or from each other.
 
-use nebula_crds::Component;
+use nebula_crds::Component::{self, Metad, Storaged};
 
 use super::{List, Planner, Reason};
 use crate::{
-    facts::Membership,
+    facts::{Layout, Membership},
     names::is_data_template,
-    render::{ClaimTemplate, flags},
+    render::flags,
 };
 
-/// Admission rules refuse most of these, but an object can predate them.
-pub(super) fn changed_identity(p: &Planner<'_>) -> Option<Reason> {
-    let spec = &p.desired.spec;
-    let differs = |what: String, from: Option<String>, to: String| {
-        from.filter(|from| *from != to).map(|from| Reason::ImmutableSetting { what, from, to })
-    };
-    let data_volumes = |claims: &[ClaimTemplate]| {
-        claims.iter().filter(|c| is_data_template(&c.name)).count().to_string()
-    };
-    let domain =
-        |addresses: &str| Some(addresses.split_once(".svc.")?.1.split_once(':')?.0.to_owned());
+/// Why nothing may be changed or started, if that is so.
+pub(super) fn refusal(p: &Planner<'_>) -> Option<Reason> {
+    [
+        changed_metad_count,
+        changed_layout,
+        expanded_data_path,
+        volumes_left_out,
+        too_few_metad_volumes,
+    ]
+    .into_iter()
+    .find_map(|check| check(p))
+}
 
-    let metad = p.objects(Component::Metad);
-    let members = match &metad.workload {
-        Some(live) => live.meta_addresses.as_ref().map(|addresses| addresses.split(',').count()),
-        None => metad.claims.keys().next_back().map(|last| *last as usize + 1),
+fn differs<T: PartialEq + ToString>(what: &str, from: Option<T>, to: Option<T>) -> Option<Reason> {
+    let (from, to) = from.zip(to).filter(|(from, to)| from != to)?;
+    Some(Reason::ImmutableSetting { what: what.into(), from: from.to_string(), to: to.to_string() })
+}
+
+/// A cluster that is made again on kept claims has only those to go by. The count was odd, so if
+/// the last claim has an odd ordinal, at least one more is missing.
+fn changed_metad_count(p: &Planner<'_>) -> Option<Reason> {
+    let metad = p.objects(Metad);
+    let by_claims = || metad.claims.keys().next_back().map(|last| (*last as usize + 1) | 1);
+    let had = metad.layout().map_or_else(by_claims, |layout| layout.metads());
+    differs("spec.metad.replicas", had, Some(p.wanted(Metad) as usize))
+}
+
+/// The CRD refuses some of these, but an object can predate its rules.
+fn changed_layout(p: &Planner<'_>) -> Option<Reason> {
+    [Metad, Storaged].into_iter().find_map(|component| {
+        let (had, wanted) = (p.objects(component).layout()?, Layout::wanted(p.desired, component)?);
+        let volumes = format!("the number of {component} data volumes");
+        [
+            differs("the operator's cluster domain", had.cluster_domain(), wanted.cluster_domain()),
+            differs(&format!("spec.{component}.config.port"), had.port, wanted.port),
+            differs(&volumes, Some(had.data_volumes), Some(wanted.data_volumes)),
+            differs(&format!("spec.{component}.config.data_path"), had.data_path, wanted.data_path),
+        ]
+        .into_iter()
+        .flatten()
+        .next()
+    })
+}
+
+/// Kubernetes rewrites `$(NAME)` and `$$` in an argument. A cluster that has run with such a path
+/// has its data under the rewritten one, so only a new cluster is refused.
+fn expanded_data_path(p: &Planner<'_>) -> Option<Reason> {
+    let is_refused = |component: &Component| {
+        let (objects, path) =
+            (p.objects(*component), flags::data_path(&p.desired.spec, *component));
+        let is_new = objects.flag_files.is_none() && objects.claims.is_empty();
+        is_new && path.is_some_and(|path| path.contains("$(") || path.contains("$$"))
     };
-    let count = p.wanted(Component::Metad).to_string();
-    differs("spec.metad.replicas".into(), members.map(|count| count.to_string()), count).or_else(
-        || {
-            [Component::Metad, Component::Storaged].into_iter().find_map(|component| {
-                let live = p.objects(component).workload.as_ref()?;
-                let changes = [
-                    differs(
-                        "the operator's cluster domain".into(),
-                        live.meta_addresses.as_deref().and_then(domain),
-                        p.desired.names.domain.clone(),
-                    ),
-                    differs(
-                        format!("spec.{component}.config.port"),
-                        live.thrift_port.map(|port| port.to_string()),
-                        spec.thrift_port(component).to_string(),
-                    ),
-                    differs(
-                        format!("the number of {component} data volumes"),
-                        Some(data_volumes(&live.claims)),
-                        data_volumes(&p.desired.components[component].claims),
-                    ),
-                    differs(
-                        format!("spec.{component}.config.data_path"),
-                        live.data_path.clone(),
-                        flags::data_path(spec, component).unwrap_or_default(),
-                    ),
-                ];
-                changes.into_iter().flatten().next()
-            })
-        },
-    )
+    let component = [Metad, Storaged].into_iter().find(is_refused)?;
+    Some(Reason::InvalidSpec(format!(
+        "spec.{component}.config.data_path: Kubernetes would rewrite `$(` and `$$`; use a path without them"
+    )))
+}
+
+/// Empty metads vote like any other. If they were a majority, they could elect one of themselves
+/// and replace the catalogue with an empty one.
+fn too_few_metad_volumes(p: &Planner<'_>) -> Option<Reason> {
+    let metad = p.objects(Metad);
+    let has_volume = |ordinal: &u32| {
+        metad.claims_of(*ordinal).any(|(template, claim)| {
+            is_data_template(template) && claim.volume.is_some() && !claim.terminating
+        })
+    };
+    let (with, without): (Vec<_>, Vec<_>) = (0..p.wanted(Metad)).partition(has_volume);
+    let is_outvoted = metad.workload.is_none() && !with.is_empty() && with.len() < without.len();
+    is_outvoted.then(|| Reason::MetadVolumesMissing(p.pod_names(Metad, without)))
 }
 
 /// Data claims that a StatefulSet would not mount if it were made now, as when a cluster is made
 /// again on its old claims from a manifest that has lost `dataVolumeClaims`.
-pub(super) fn volumes_left_out(p: &Planner<'_>) -> Option<Reason> {
+fn volumes_left_out(p: &Planner<'_>) -> Option<Reason> {
     let mut left_out = Vec::new();
     for component in Component::ALL.into_iter().filter(|it| p.objects(*it).workload.is_none()) {
         let (objects, mounted) = (p.objects(component), &p.desired.components[component].claims);

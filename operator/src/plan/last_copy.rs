@@ -1,16 +1,43 @@
-//! Keeps the operator from stopping a pod whose data would go with it.
+//! Keeps the operator from stopping a pod whose data would go with it, or that could not come back.
 
 use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 
-use super::{Planner, Reason};
-use crate::facts::{Catalogue, StorageHost};
+use super::{Planner, Reason, stale};
+use crate::facts::{Catalogue, Need, StorageHost};
 
 /// Whether the pod may be stopped. If not, status says why.
 pub(super) fn allows_stop(p: &mut Planner<'_>, component: Component, ordinal: u32) -> bool {
     let is_last = is_on_temporary_storage(p, component, ordinal);
     p.say_of(component, is_last.then_some(ordinal), Reason::RestartWouldLoseData);
     // `ClaimsTerminating` is reported whether or not a restart is due.
-    !is_last && !p.holds_deleted_data(component, ordinal)
+    !is_last && can_come_back(p, component, ordinal) && !p.holds_deleted_data(component, ordinal)
+}
+
+/// Whether some node suits both the placement and the pod's volumes. Whatever the cause of the
+/// restart, the replacement gets the spec's placement.
+pub(super) fn can_come_back(p: &mut Planner<'_>, component: Component, ordinal: u32) -> bool {
+    let placed = p.pod(component, ordinal).filter(|pod| pod.node.is_some());
+    if placed.is_none_or(|pod| stale::sits_well(p, component, ordinal, pod)) {
+        return true;
+    }
+    let (Some(extra), Some(nodes)) = (p.read(Need::Volumes), &p.seen.nodes) else { return false };
+    let volumes =
+        p.objects(component).claims_of(ordinal).filter_map(|(_, claim)| claim.volume.as_ref());
+    let reaches: Vec<_> =
+        volumes.filter_map(|volume| extra.volumes.get(volume)?.as_ref()).collect();
+    let zone = p
+        .catalogue()
+        .filter(|_| component == Storaged)
+        .and_then(|catalogue| catalogue.host(ordinal)?.named_zone());
+    let has_a_node = nodes.values().any(|node| {
+        node.suits(&p.desired.components[component].placement)
+            && reaches.iter().all(|reach| node.matches(reach))
+            && zone.is_none_or(|zone| node.zone() == Some(zone))
+    });
+    if !has_a_node {
+        p.say(Reason::VolumeCannotMove(p.desired.names.pod(component, ordinal)));
+    }
+    has_a_node
 }
 
 /// Whether the pod has no lasting data volume, and may hold the last copy of something.

@@ -3,7 +3,8 @@
 use nebula_crds::Component;
 use nebula_meta_client::proto::JobState;
 
-use super::{Action, ClaimRef, Planner, Reason, jobs::Jobs};
+use super::{Action, ClaimRef, Planner, Reason, jobs::Jobs, register, template};
+use crate::{facts::Layout, render::RunAs};
 
 /// The finalizer is held only to delete the claims. Any finalizer can keep a namespace Terminating
 /// for good, if the operator's Role there is deleted first.
@@ -32,7 +33,8 @@ pub(super) fn delete(p: &mut Planner<'_>) {
             return;
         }
         for component in Component::ALL {
-            for (ordinal, claims) in &p.objects(component).claims {
+            let claims = p.objects(component).claims.iter();
+            for (ordinal, claims) in claims.filter(|(o, _)| was_used(p, component, **o)) {
                 let remaining = claims.iter().filter(|(_, claim)| !claim.terminating);
                 last_step.extend(remaining.map(|claim| Action::DeleteClaim {
                     claim: ClaimRef::to(component, *ordinal, claim),
@@ -42,6 +44,19 @@ pub(super) fn delete(p: &mut Planner<'_>) {
     }
     last_step.push(Action::RemoveFinalizer);
     p.act_in_order(last_step);
+}
+
+/// OnlyOurs: claims that are older than the cluster are its own only if it took them into use.
+fn was_used(p: &Planner<'_>, component: Component, ordinal: u32) -> bool {
+    let name = p.desired.names.pod(component, ordinal);
+    let main = p.objects(component).main_claim(ordinal);
+    main.is_some_and(|(_, claim)| claim.created >= p.desired.created || claim.volume.is_none())
+        || match component {
+            Component::Storaged => {
+                p.seen.status.storaged.hosts.iter().any(|host| host.name == name)
+            }
+            _ => ordinal < p.wanted(component),
+        }
 }
 
 /// Removes graphd, storaged and metad in turn. Returns false if that is refused.
@@ -58,13 +73,39 @@ pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
             return false;
         }
     }
-    if let Some(catalogue) = p.catalogue().filter(|_| is_intact(p)) {
-        let jobs = Jobs::survey(p, catalogue);
-        if jobs.data_is_moving() {
-            jobs.probe_stalled(p, &[]);
-            p.say(Reason::Suspending("data to stop moving".into()));
+    match p.catalogue() {
+        _ if !is_intact(p) => {}
+        Some(catalogue) => {
+            let jobs = Jobs::survey(p, catalogue);
+            if jobs.data_is_moving() {
+                jobs.probe_stalled(p, &[]);
+                p.say(Reason::Suspending("data to stop moving".into()));
+                return true;
+            }
+        }
+        None if may_be_moving(p) => {
+            register::report_unreachable(p);
+            p.say(Reason::Suspending("metad to say that no data is moving".into()));
             return true;
         }
+        None => {}
+    }
+    // The ConfigMaps are all that will be left to show how the daemons ran.
+    let existing = Component::ALL.into_iter().filter(|it| p.objects(*it).flag_files.is_some());
+    let is_recorded = |component: &Component| {
+        p.objects(*component).flag_files.as_ref().is_some_and(|files| {
+            files.layout == Layout::wanted(p.desired, *component)
+                && files.run_as == RunAs::of(p.desired, p.seen, *component)
+        })
+    };
+    let records: Vec<_> = existing
+        .filter(|it| !is_recorded(it))
+        .filter_map(|it| template::flag_files(p, it))
+        .collect();
+    if !records.is_empty() {
+        p.act_in_order(records);
+        p.say(Reason::Suspending("the settings to be recorded".into()));
+        return true;
     }
     let remaining = Component::ALL
         .into_iter()
@@ -89,6 +130,15 @@ pub(super) fn stop_jobs(p: &mut Planner<'_>) {
             jobs.stop(p, job);
         }
     }
+}
+
+/// For when metad cannot be read. A move needs a running storaged, and a running metad to drive
+/// it. A job of ours that metad's death cut short counts too: it has left copies half moved.
+fn may_be_moving(p: &Planner<'_>) -> bool {
+    let runs =
+        |component| p.objects(component).pods.values().any(|pod| pod.running_since().is_some());
+    let has_a_job = p.plan.ledger.spaces.iter().any(|space| space.attempt.is_some());
+    runs(Component::Storaged) && (runs(Component::Metad) || has_a_job)
 }
 
 fn is_intact(p: &Planner<'_>) -> bool {

@@ -8,6 +8,7 @@ mod adopt;
 mod balance;
 mod budgets;
 mod claims;
+mod deadlines;
 mod drain;
 mod flags;
 mod guards;
@@ -23,6 +24,7 @@ mod planner;
 mod reason;
 mod rebuild;
 mod register;
+mod returning;
 mod roll;
 mod scale;
 mod spin;
@@ -38,6 +40,7 @@ pub use action::*;
 use nebula_crds::{Component, Ledger, Movement};
 use planner::Planner;
 pub use reason::{List, Reason, Severity};
+pub use returning::returning_pods;
 
 use crate::{
     desired::{Desired, PerComponent},
@@ -49,6 +52,8 @@ pub struct Plan {
     /// Sequences of writes. A failure ends its own sequence and no other.
     pub steps: Vec<Vec<Action>>,
     pub reasons: Vec<Reason>,
+    /// The waits among `reasons` that have passed their deadline, and so need a person.
+    pub stalled: Vec<Reason>,
     /// Must be stored before any step is taken.
     pub ledger: Ledger,
     pub timers: Timers,
@@ -69,10 +74,9 @@ pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
     let mut p = Planner::new(desired, seen);
     if seen.lifecycle.deleting {
         lifecycle::delete(&mut p);
-    } else if let Some(refusal) =
-        guards::changed_identity(&p).or_else(|| guards::volumes_left_out(&p))
-    {
+    } else if let Some(refusal) = guards::refusal(&p) {
         p.say(refusal);
+        release_gated_pods(&mut p);
     } else if !adopt::take_over(&mut p) {
         operate(&mut p);
     }
@@ -83,6 +87,11 @@ pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
         p.plan.reasons.insert(0, hold);
         p.plan.steps.clear();
         p.plan.ledger = seen.status.ledger.clone();
+    }
+    if desired.spec.paused == Some(true) {
+        release_gated_pods(&mut p);
+    } else {
+        deadlines::find_stalled(&mut p);
     }
     if desired.spec.paused == Some(true) && desired.stop_jobs && adopt::awaits_consent(&p).is_none()
     {
@@ -96,6 +105,13 @@ pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
         p.plan.needs.insert(Need::Live);
     }
     p.plan
+}
+
+fn release_gated_pods(p: &mut Planner<'_>) {
+    let releases = returning_pods(&p.desired.names.cluster, &p.seen.objects, &p.seen.status);
+    for (pod, zone) in releases {
+        p.act(Action::LiftGate { pod, zones: vec![zone] });
+    }
 }
 
 /// Scripts go on when they see Ready, so a cache that lags must not be what says it.
@@ -114,7 +130,7 @@ fn operate(p: &mut Planner<'_>) {
     let suspended = p.desired.spec.suspend == Some(true) && lifecycle::suspend(p);
     objects::write(p);
     if suspended {
-        return;
+        return release_gated_pods(p);
     }
 
     let zoning = zones::Zoning::of(p);

@@ -1,6 +1,6 @@
 //! Why something waits or is refused. A variant's name is the condition's reason, and is kept for good.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use nebula_crds::Component;
 
@@ -53,6 +53,11 @@ pub enum Reason {
          dataVolumeClaim (metad) or dataVolumeClaims (storaged), or delete those claims"
     )]
     DataVolumesLeftOut(List),
+    #[error(
+        "the data claims of {0} are gone, and empty metads could outvote the ones that have the \
+         catalogue, so nothing is started; restore those claims, or see the runbook"
+    )]
+    MetadVolumesMissing(List),
     #[error("spec.paused is set, so nothing is changed; unset it to go on")]
     Paused,
     #[error(
@@ -365,27 +370,7 @@ impl Reason {
                     Severity::Progressing
                 }
             }
-            Adopting
-            | Deleting
-            | Suspending(_)
-            | Applying(_)
-            | Retrying { .. }
-            | PodsLeaving(_)
-            | Registering(_)
-            | WaitingForClaims(_)
-            | DeletingClaims(_)
-            | Draining { .. }
-            | Unregistering(_)
-            | Balancing { .. }
-            | BalanceWaits(_)
-            | WaitingForJob { .. }
-            | BalancingLeaders
-            | JoiningZone { .. }
-            | Restarting { .. }
-            | CatchingUp(_)
-            | SettingFlags { .. }
-            | GrowingVolumes(_)
-            | Rebuilding { .. } => Severity::Progressing,
+            _ if self.deadline().is_some() => Severity::Progressing,
             Paused
             | Suspended
             | NotAdopted(_)
@@ -408,6 +393,38 @@ impl Reason {
             | VolumesDiffer(_)
             | FlagDrift { lasting: false, .. } => Severity::Notice,
             _ => Severity::Degraded,
+        }
+    }
+
+    /// How long this wait may go without progress before it is Degraded. `None` if it is no wait, or
+    /// has an `overdue` field, which follows `spec.storaged.pendingGracePeriod`.
+    pub fn deadline(&self) -> Option<Duration> {
+        use Reason::*;
+        match self {
+            // Kubernetes or a running daemon does these within moments.
+            Adopting
+            | Applying(_)
+            | Deleting
+            | Retrying { .. }
+            | SettingFlags { .. }
+            | WaitingForClaims(_) => Some(Duration::from_mins(10)),
+            // These can be behind the copy of one large partition, which shows no progress.
+            Suspending(_)
+            | PodsLeaving(_)
+            | Registering(_)
+            | DeletingClaims(_)
+            | Draining { .. }
+            | Unregistering(_)
+            | Balancing { .. }
+            | BalanceWaits(_)
+            | WaitingForJob { .. }
+            | BalancingLeaders
+            | JoiningZone { .. }
+            | Restarting { .. }
+            | CatchingUp(_)
+            | GrowingVolumes(_)
+            | Rebuilding { .. } => Some(Duration::from_hours(1)),
+            _ => None,
         }
     }
 

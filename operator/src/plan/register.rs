@@ -10,14 +10,8 @@ use crate::facts::{Catalogue, Claim, Membership, Need, Pod};
 /// SameCatalogue: a metad that lost its data looks like a new cluster, and a storaged that joins
 /// it erases itself. So one claim that metad should know and does not casts doubt on all it says.
 pub(super) fn trusted_catalogue<'a>(p: &mut Planner<'a>) -> Option<&'a Catalogue> {
-    let catalogue = match &p.seen.meta {
-        Ok(catalogue) => catalogue,
-        Err(error) => {
-            let overdue = p.is_overdue("meta unreachable");
-            p.say(Reason::MetaUnreachable { error: error.clone(), overdue });
-            return None;
-        }
-    };
+    report_unreachable(p);
+    let catalogue = p.catalogue()?;
     let objects = p.objects(Storaged);
     let may_hold_data = |ordinal: u32| {
         objects.main_claim(ordinal).is_some_and(|(_, claim)| {
@@ -38,6 +32,13 @@ pub(super) fn trusted_catalogue<'a>(p: &mut Planner<'a>) -> Option<&'a Catalogue
     p.read(Need::Live);
     p.say_of(Storaged, forgotten, Reason::CatalogueMismatch);
     None
+}
+
+pub(super) fn report_unreachable(p: &mut Planner<'_>) {
+    if let Err(error) = &p.seen.meta {
+        let overdue = p.is_overdue("meta unreachable");
+        p.say(Reason::MetaUnreachable { error: error.clone(), overdue });
+    }
 }
 
 /// A volume from an earlier cluster of this name, of which we know nothing.

@@ -16,22 +16,36 @@ pub(super) fn restart_next(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
     }
     let mut earlier = None;
     for component in Component::ALL {
-        let left = p.plan.stale[component].len();
-        if left > 0 {
+        let due: Vec<_> = p.plan.stale[component].keys().copied().collect();
+        let kept: Vec<_> = due.iter().copied().filter(|o| must_stay(p, component, *o)).collect();
+        if !due.is_empty() {
             let outcome = match earlier {
                 Some(earlier) => Err(format!("{earlier} goes first")),
-                None => restart_one(p, component, storage),
+                None => restart_one(p, component, storage, &kept),
             };
-            p.say(Reason::Restarting {
-                component,
-                left,
-                step: outcome.unwrap_or_else(|wait| wait),
-            });
+            let step = outcome.unwrap_or_else(|wait| wait);
+            p.say(Reason::Restarting { component, left: due.len(), step });
         }
-        if left > 0 || is_coming_back(p, component) {
+        // A pod that waits for a person holds up no other component, unless the version changes:
+        // a newer daemon must not get ahead of the ones that it depends on.
+        let version = p.desired.spec.pods(component).version();
+        let holds_up = |ordinal: &u32| {
+            !kept.contains(ordinal)
+                || p.pod(component, *ordinal).is_some_and(|pod| pod.revision.version != version)
+        };
+        if due.iter().any(holds_up) || is_coming_back(p, component) {
             earlier = earlier.or(Some(component));
         }
     }
+}
+
+/// Whether only a person can make it safe to stop this pod.
+fn must_stay(p: &mut Planner<'_>, component: Component, ordinal: u32) -> bool {
+    p.pod(component, ordinal).is_some_and(|pod| !pod.terminating)
+        && (!last_copy::can_come_back(p, component, ordinal)
+            || p.holds_deleted_data(component, ordinal)
+            || (others_are_back(p, component, ordinal).is_ok()
+                && last_copy::is_on_temporary_storage(p, component, ordinal)))
 }
 
 /// Whether a member's replacement is still on its way.
@@ -47,6 +61,7 @@ fn restart_one(
     p: &mut Planner<'_>,
     component: Component,
     storage: Option<&Storage<'_>>,
+    kept: &[u32],
 ) -> Result<String, Wait> {
     let trying = template::on_trial(p, component);
     if !trying.is_empty() {
@@ -58,14 +73,13 @@ fn restart_one(
     if !template::is_in_force(p, component) {
         return Err("the new template is not in force".into());
     }
-    let (ordinal, pod, why) = next(p, component).ok_or("they are being replaced")?;
+    let (ordinal, pod, why) = next(p, component, kept).ok_or("they are being replaced")?;
     let name = p.desired.names.pod(component, ordinal);
     if p.holds_deleted_data(component, ordinal) {
         return Err(format!("{name} would lose its data, as its claim is deleted"));
     }
     others_are_back(p, component, ordinal)?;
-    if why == Why::Placement && !volumes_can_follow(p, component, ordinal) {
-        p.say(Reason::VolumeCannotMove(name.clone()));
+    if !last_copy::can_come_back(p, component, ordinal) {
         return Err(format!("{name} cannot move"));
     }
 
@@ -97,14 +111,17 @@ fn restart_one(
 }
 
 /// A pod that is not ready goes first, and the meta leader last so that there is one election.
-fn next<'a>(p: &Planner<'a>, component: Component) -> Option<(u32, &'a Pod, Why)> {
+/// One of `kept` is chosen only when no other is left.
+fn next<'a>(p: &Planner<'a>, component: Component, kept: &[u32]) -> Option<(u32, &'a Pod, Why)> {
     let leader = p.catalogue().filter(|_| component == Metad).map(|catalogue| catalogue.leader);
     let stale = p
         .staying_pods(component)
         .filter_map(|(o, pod)| Some((o, pod, *p.plan.stale[component].get(&o)?)));
     let running = stale
         .filter(|(ordinal, pod, _)| pod.running_since().is_some() && !p.stops(component, *ordinal));
-    running.max_by_key(|(ordinal, pod, _)| (!pod.ready, Some(*ordinal) != leader, *ordinal))
+    running.max_by_key(|(ordinal, pod, _)| {
+        (!kept.contains(ordinal), !pod.ready, Some(*ordinal) != leader, *ordinal)
+    })
 }
 
 /// One at a time: every other pod that counts must run, and be ready unless it is itself still due.
@@ -204,22 +221,4 @@ fn warn_of_thin_spaces(p: &mut Planner<'_>, catalogue: &Catalogue) {
     if !thin.0.is_empty() {
         p.say(Reason::RestartInterrupts(thin));
     }
-}
-
-/// Whether some node suits both the new placement and the pod's volumes.
-fn volumes_can_follow(p: &mut Planner<'_>, component: Component, ordinal: u32) -> bool {
-    let (Some(extra), Some(nodes)) = (p.read(Need::Volumes), &p.seen.nodes) else { return false };
-    let volumes =
-        p.objects(component).claims_of(ordinal).filter_map(|(_, claim)| claim.volume.as_ref());
-    let reaches: Vec<_> =
-        volumes.filter_map(|volume| extra.volumes.get(volume)?.as_ref()).collect();
-    let zone = p
-        .catalogue()
-        .filter(|_| component == Storaged)
-        .and_then(|catalogue| catalogue.host(ordinal)?.named_zone());
-    nodes.values().any(|node| {
-        node.suits(&p.desired.components[component].placement)
-            && reaches.iter().all(|reach| node.matches(reach))
-            && zone.is_none_or(|zone| node.zone() == Some(zone))
-    })
 }

@@ -52,7 +52,7 @@ fn why(p: &Planner<'_>, component: Component, ordinal: u32, pod: &Pod) -> Option
 }
 
 /// A pod that has a node is left there if the new placement allows that node.
-fn sits_well(p: &Planner<'_>, component: Component, ordinal: u32, pod: &Pod) -> bool {
+pub(super) fn sits_well(p: &Planner<'_>, component: Component, ordinal: u32, pod: &Pod) -> bool {
     let node = p.node_of(pod);
     let zone = pod.zone.as_deref().or_else(|| node?.zone());
     // A registered host keeps its zone whatever the list says.

@@ -9,7 +9,7 @@ use nebula_crds::Component;
 
 use super::{Action, Planner, Reason, TemplateChange, guards, volumes, zones::Zoning};
 use crate::{
-    facts::{Pod, Workload},
+    facts::{Layout, Pod, Workload},
     names::{flag_file, flag_file_of},
     render::{RunAs, flags},
 };
@@ -115,7 +115,7 @@ fn template_change(
     (is_rolled && live.last_good.is_some()).then_some(TemplateChange::ForgetLastGood)
 }
 
-fn flag_files(p: &Planner<'_>, component: Component) -> Option<Action> {
+pub(super) fn flag_files(p: &Planner<'_>, component: Component) -> Option<Action> {
     let (objects, wanted) = (p.objects(component), &p.desired.components[component]);
     let live = objects.flag_files.as_ref();
     let templates = objects
@@ -152,6 +152,7 @@ fn flag_files(p: &Planner<'_>, component: Component) -> Option<Action> {
     let is_current = live.is_some_and(|live| {
         live.runtime_flags == runtime_flags
             && live.run_as == run_as
+            && live.layout == Layout::wanted(p.desired, component)
             && live.owner.as_ref() == Some(&p.desired.uid)
     });
     (!is_current || !write.is_empty() || !remove.is_empty()).then_some(Action::WriteFlagFiles {

@@ -8,7 +8,7 @@ use super::{
     placement::scheduler,
     pod::{main_container, pod_spec, pull_policy, resources},
     security::Security,
-    set, text,
+    set, text, verbatim,
     volumes::Mounts,
 };
 use crate::{desired::Desired, facts::Kind};
@@ -26,8 +26,12 @@ pub(super) fn exporter(desired: &Desired) -> Vec<Rendered> {
         format!("--cluster={}", names.cluster),
         format!("--max-request={}", exporter.max_requests.unwrap_or(40)),
     ];
-    arguments.extend(text(&exporter.collect_regex).map(|pattern| format!("--collect={pattern}")));
-    arguments.extend(text(&exporter.ignore_regex).map(|pattern| format!("--ignore={pattern}")));
+    arguments.extend(
+        text(&exporter.collect_regex).map(|pattern| verbatim(&format!("--collect={pattern}"))),
+    );
+    arguments.extend(
+        text(&exporter.ignore_regex).map(|pattern| verbatim(&format!("--ignore={pattern}"))),
+    );
     let generated = json!({
         "name": "ng-exporter",
         "args": arguments,
@@ -76,16 +80,13 @@ pub(super) fn console(desired: &Desired) -> Option<Rendered> {
     let mut arguments = vec![
         format!("-addr={}", client_service_name(&desired.names)),
         format!("-port={}", spec.thrift_port(Component::Graphd)),
-        format!("-u={}", text(&console.username).unwrap_or("root")),
+        format!("-u={}", verbatim(text(&console.username).unwrap_or("root"))),
         "-p=$(NEBULA_PASSWORD)".to_owned(),
     ];
     let mut password = json!({ "name": "NEBULA_PASSWORD" });
     match &console.password_secret_ref {
         Some(secret) => password["valueFrom"] = json!({ "secretKeyRef": secret }),
-        None => {
-            password["value"] =
-                json!(text(&console.password).unwrap_or("nebula").replace('$', "$$"))
-        }
+        None => password["value"] = json!(verbatim(text(&console.password).unwrap_or("nebula"))),
     }
     let mut mounts = Mounts::default();
     let encrypted = ["enable_ssl", "enable_graph_ssl"]

@@ -11,7 +11,7 @@ use super::{
     ClaimTemplate, items,
     logs::Rotation,
     pod::{from_field, pull_policy, resources},
-    text,
+    text, verbatim,
     volumes::Mounts,
 };
 use crate::{desired::Desired, names::HOME};
@@ -137,7 +137,9 @@ fn agent(desired: &Desired, component: Component, pod: &mut Mounts) -> Value {
         arguments.extend(
             (certs.insecure_skip_verify == Some(true)).then(|| "--insecure_skip_verify".into()),
         );
-        arguments.extend(text(&certs.server_name).map(|name| format!("--server_name={name}")));
+        arguments.extend(
+            text(&certs.server_name).map(|name| verbatim(&format!("--server_name={name}"))),
+        );
         let client = Mounts::of_client(certs, "/usr/local/certs");
         mounts.extend(client.mounts);
         pod.volumes.extend(client.volumes);

@@ -127,6 +127,11 @@ fn set<T: serde::de::DeserializeOwned>(value: &Option<Embedded<T>>) -> Option<&V
     value.as_ref()?.if_set()
 }
 
+/// Kubernetes rewrites `$(NAME)` and `$$` in arguments and variables. This undoes that in advance.
+fn verbatim(text: &str) -> String {
+    text.replace('$', "$$")
+}
+
 fn items<T: serde::Serialize>(list: &Option<Vec<T>>) -> impl Iterator<Item = Value> {
     list.iter().flatten().map(|item| json!(item))
 }

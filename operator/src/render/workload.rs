@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Live, Rendered, RunAs, flags, non_empty, template};
 use crate::{
     desired::Desired,
-    facts::Kind,
+    facts::{Kind, Layout},
     names::{annotation, label},
 };
 
@@ -49,6 +49,9 @@ pub fn config_map(
     let data: BTreeMap<_, _> = keys.iter().map(|key| (key, &file)).collect();
     let mut map = object(desired, Kind::ConfigMap, component, json!({ "data": data }));
     map["metadata"]["annotations"][annotation::RUN_AS] = json!(run_as.to_string());
+    if let Some(layout) = Layout::wanted(desired, component) {
+        map["metadata"]["annotations"][annotation::LAYOUT] = json!(json!(layout).to_string());
+    }
     if !runtime_flags.is_empty() {
         let list = runtime_flags.iter().map(String::as_str).collect::<Vec<_>>().join(",");
         map["metadata"]["annotations"][annotation::RUNTIME_FLAGS] = json!(list);

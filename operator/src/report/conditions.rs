@@ -14,10 +14,10 @@ const FINDINGS_IN_A_MESSAGE: usize = 4;
 const LONGEST_MESSAGE: usize = 900;
 
 /// A condition's status, reason and message.
-type Verdict = (bool, String, String);
+pub(super) type Verdict = (bool, String, String);
 
 /// The reasons, gravest first. Of those under way, the ones that explain come before mere waits.
-pub(super) fn findings(reasons: &[Reason]) -> Vec<Finding> {
+pub(super) fn findings(reasons: &[Reason], stalled: &[Reason]) -> Vec<Finding> {
     let is_mere_wait = |reason: &Reason| {
         matches!(
             reason,
@@ -27,13 +27,22 @@ pub(super) fn findings(reasons: &[Reason]) -> Vec<Finding> {
                 | Reason::WaitingForJob { .. }
         )
     };
+    let severity = |reason: &Reason| {
+        if stalled.contains(reason) { Severity::Degraded } else { reason.severity() }
+    };
     let mut reasons: Vec<_> = reasons.iter().collect();
-    reasons.sort_by_key(|reason| (reason.severity(), is_mere_wait(reason)));
+    // A stalled wait is often the result of another finding, which then comes first.
+    reasons.sort_by_key(|reason| (severity(reason), reason.severity(), is_mere_wait(reason)));
     let finding = |reason: &Reason| {
-        let mut message = reason.to_string();
+        let mut message = match reason.deadline().filter(|_| stalled.contains(reason)) {
+            Some(limit) => {
+                format!("no progress for over {} minutes: {reason}", limit.as_secs() / 60)
+            }
+            None => reason.to_string(),
+        };
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
         Finding {
-            severity: <&str>::from(reason.severity()).into(),
+            severity: <&str>::from(severity(reason)).into(),
             reason: reason.code().into(),
             message,
         }
@@ -88,28 +97,7 @@ pub(super) fn all(
         .into()
 }
 
-/// The status of a cluster that no plan can be made for. All else in it stays as last seen.
-pub fn unreadable(
-    reason: &Reason,
-    generation: i64,
-    now: Timestamp,
-    stored: &NebulaClusterStatus,
-) -> NebulaClusterStatus {
-    let findings = findings(std::slice::from_ref(reason));
-    let verdict = |status| (status, findings[0].reason.clone(), findings[0].message.clone());
-    let condition = |kind, verdict| condition(kind, verdict, generation, now, stored);
-    let mut conditions = vec![condition("Ready", verdict(false))];
-    conditions.extend(stored.condition("Available").cloned());
-    conditions.extend([condition("Progressing", idle()), condition("Degraded", verdict(true))]);
-    NebulaClusterStatus {
-        observed_generation: generation,
-        conditions,
-        findings: findings.clone(),
-        ..stored.clone()
-    }
-}
-
-fn idle() -> Verdict {
+pub(super) fn idle() -> Verdict {
     (false, "Idle".into(), "nothing is under way".into())
 }
 
@@ -158,7 +146,7 @@ fn available(seen: &Observed) -> Verdict {
     (true, "Available".into(), "queries can be served".into())
 }
 
-fn condition(
+pub(super) fn condition(
     kind: &str,
     (status, reason, message): Verdict,
     generation: i64,

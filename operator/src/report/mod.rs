@@ -2,11 +2,12 @@
 
 mod conditions;
 mod describe;
+mod unreadable;
 mod workloads;
 
-pub use conditions::unreadable;
 pub use describe::{describe, is_noteworthy};
 use nebula_crds::{Component, NebulaClusterStatus, OperatorStatus, StoragedStatus};
+pub use unreadable::unreadable;
 
 use crate::{
     desired::{Desired, UserIds},
@@ -25,7 +26,7 @@ pub fn status(
         workloads::component(desired, seen, plan, component, stored.component(component))
     };
     let (hosts, leaders_counted_at) = workloads::hosts(seen, &stored.storaged);
-    let findings = conditions::findings(&plan.reasons);
+    let findings = conditions::findings(&plan.reasons, &plan.stalled);
     let catalogue = seen.meta.as_ref().ok();
     NebulaClusterStatus {
         observed_generation: seen.lifecycle.generation,
@@ -63,7 +64,7 @@ pub fn status(
 pub fn with_shards(stored: &NebulaClusterStatus, shards: &[String]) -> NebulaClusterStatus {
     let mut status = NebulaClusterStatus { shards: shards.to_vec(), ..stored.clone() };
     status.findings.retain(|finding| finding.reason != "ShardOverlap");
-    status.findings.extend(conditions::findings(Reason::of_shards(shards).as_slice()));
+    status.findings.extend(conditions::findings(Reason::of_shards(shards).as_slice(), &[]));
     status
 }
 

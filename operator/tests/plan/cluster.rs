@@ -172,6 +172,25 @@ impl Cluster {
         };
     }
 
+    /// As a suspend leaves it: with its ConfigMaps and claims only.
+    pub(crate) fn suspended(patch: Value) -> Self {
+        let mut cluster = Self::running(patch, 3);
+        for component in Component::ALL {
+            let objects = cluster.objects(component);
+            (objects.workload, objects.pods) = Default::default();
+        }
+        cluster.lose_metad();
+        cluster
+    }
+
+    pub(crate) fn lose_metad(&mut self) {
+        (self.topology.leader, self.seen.meta) = (None, Err("no answer".into()));
+    }
+
+    pub(crate) fn created_at(&mut self, time: Timestamp) {
+        self.manifest["metadata"]["creationTimestamp"] = json!(time.to_string());
+    }
+
     pub(crate) fn edit(&mut self, patch: Value) {
         merge(&mut self.manifest["spec"], &patch);
     }

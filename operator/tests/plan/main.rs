@@ -4,4 +4,7 @@ mod cluster;
 mod notices;
 mod platforms;
 mod pods;
+mod restarts;
+mod suspend;
 mod volumes;
+mod waits;

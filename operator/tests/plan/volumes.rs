@@ -91,7 +91,7 @@ fn a_cluster_made_again_does_not_start_without_its_data_claims() {
         let mut cluster = Cluster::running(two.clone(), 3);
         for component in [Metad, Storaged] {
             let objects = cluster.objects(component);
-            (objects.workload, objects.pods) = Default::default();
+            (objects.workload, objects.pods, objects.flag_files) = Default::default();
         }
         cluster.edit(edit);
         cluster.assert_says(Degraded, "DataVolumesLeftOut", &[left_out]);

@@ -136,9 +136,14 @@ async fn tls_is_turned_on_and_off_while_suspended_and_each_mistake_is_named() ->
     cluster.edit(json!({ "metad": off, "storaged": off, "graphd": off })).await?;
     cluster.wait_reason("Restarting", &["metad must be read"]).await?;
     ensure_replaced(&cluster, &pods, &[]).await?;
+    // Nor can it be known that no data moves, until the spec is as the daemons are again.
     cluster.edit(json!({ "suspend": true })).await?;
+    cluster.wait_reason("Suspending", &["no data is moving"]).await?;
+    ensure_replaced(&cluster, &pods, &[]).await?;
+    let on = json!({ "config": { "enable_meta_ssl": "true" } });
+    cluster.edit(json!({ "metad": on, "storaged": on, "graphd": on })).await?;
     cluster.wait_reason("Suspended", &[]).await?;
-    cluster.edit(json!({ "suspend": false })).await?;
+    cluster.edit(json!({ "metad": off, "storaged": off, "graphd": off, "suspend": false })).await?;
     cluster.settle_on(3).await?;
     ensure!(claim_uids(&cluster).await? == claims, "a claim changed");
     Ok(())

@@ -5,6 +5,7 @@ mod failover;
 mod killed;
 mod lease;
 mod proxy;
+mod refused;
 mod replica;
 mod shards;
 mod shared;

@@ -9,6 +9,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
+    time::Instant,
 };
 
 use anyhow::Result;
@@ -30,6 +31,7 @@ pub(crate) struct Sent {
     pub(crate) method: Method,
     pub(crate) path: String,
     pub(crate) body: Bytes,
+    pub(crate) at: Instant,
 }
 
 impl Sent {
@@ -46,7 +48,11 @@ impl Sent {
 /// the operator is cut off.
 type Observer = Box<dyn Fn(&Sent) -> bool + Send + Sync>;
 
+/// Gives the status with which the proxy itself refuses a request, if it does.
+type Refuser = Box<dyn FnMut(&Sent) -> Option<StatusCode> + Send>;
+
 struct Link {
+    refuser: Mutex<Refuser>,
     upstream: Client,
     is_cut: AtomicBool,
     sent: Mutex<Vec<Sent>>,
@@ -70,6 +76,7 @@ impl Proxy {
         (config.proxy_url, config.default_retry) = (None, false);
         let link = Arc::new(Link {
             upstream: Client::try_from(config)?,
+            refuser: Mutex::new(Box::new(|_| None)),
             is_cut: AtomicBool::new(false),
             sent: Mutex::default(),
             observer: tokio::sync::Mutex::new(Box::new(observer)),
@@ -99,6 +106,11 @@ impl Proxy {
         self.link.is_cut.store(true, Ordering::SeqCst);
     }
 
+    /// From now on it answers the requests that `refuser` picks, as a busy server or a webhook does.
+    pub(crate) fn refuse(&self, refuser: impl FnMut(&Sent) -> Option<StatusCode> + Send + 'static) {
+        *self.link.refuser.lock().unwrap() = Box::new(refuser);
+    }
+
     /// The operator's requests that fit, whether or not they were passed on.
     pub(crate) fn sent(&self, fits: impl Fn(&Sent) -> bool) -> Vec<Sent> {
         self.link.sent.lock().unwrap().iter().filter(|sent| fits(sent)).cloned().collect()
@@ -117,8 +129,19 @@ async fn answer(State(link): State<Arc<Link>>, request: Request) -> Response {
 async fn forward(link: Arc<Link>, request: Request) -> Result<Option<Response>> {
     let (mut head, body) = request.into_parts();
     let body = to_bytes(body, usize::MAX).await?;
-    let sent = Sent { method: head.method.clone(), path: head.uri.path().to_owned(), body };
+    let sent = Sent {
+        method: head.method.clone(),
+        path: head.uri.path().to_owned(),
+        body,
+        at: Instant::now(),
+    };
     link.sent.lock().unwrap().push(sent.clone());
+
+    if let Some(status) = link.refuser.lock().unwrap()(&sent) {
+        return Ok(Some(
+            (status, [(header::RETRY_AFTER, "1")], "the proxy says no").into_response(),
+        ));
+    }
 
     // A renewal must not queue behind other writes.
     let is_observed = sent.is_write() && !sent.is_about_the_lease();

@@ -21,7 +21,9 @@ impl World {
     pub(crate) fn judge(&mut self, action: &Action, raced: bool) -> Verdict {
         let spec = self.resource.manifest;
         let may_not_know = self.operator.lag.is_some() && !is_destructive(action);
-        Quiet.demands(!spec.paused || may_not_know, "it acted on a paused cluster")?;
+        // A pause must not keep a lost pod from returning.
+        let is_return = matches!(action, Action::LiftGate { .. });
+        Quiet.demands(!spec.paused || may_not_know || is_return, "it acted on a paused cluster")?;
         let enough_hosts = |world: &Self| if raced { Ok(()) } else { world.enough_hosts() };
         match action {
             Action::ScaleWorkload { component: Storaged, replicas, .. } => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nebula_crds::Component;
 use nebula_operator::{
     desired::Desired,
-    facts::{FlagFiles, Kind, Object, PodState, Revision, Workload, ZoneMap},
+    facts::{FlagFiles, Kind, Layout, Object, PodState, Revision, Workload, ZoneMap},
     pass::Failure,
     plan::{Action, ClaimRef, PodRef, TemplateChange, probe_host},
     render::{budget_stamp, flags},
@@ -58,6 +58,7 @@ impl World {
                 map.files.extend(write.iter().map(|key| (key.clone(), digest.clone())));
                 map.files.retain(|key, _| !remove.contains(key));
                 map.runtime_flags.clone_from(runtime_flags);
+                map.layout = Layout::wanted(desired, *component);
             }
             Action::WriteZoneMap { component, entries } => {
                 let map = ZoneMap { uid: String::new(), owner: owner(), entries: entries.clone() };

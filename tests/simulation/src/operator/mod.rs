@@ -10,7 +10,7 @@ use futures::FutureExt;
 use nebula_crds::NebulaClusterStatus;
 use nebula_operator::{
     desired::Desired,
-    facts::{Needs, Nodes, Objects, Observed, Timers},
+    facts::{Needs, Nodes, Objects, Observed},
     pass::{self, Failure},
     plan::Action,
     report,
@@ -49,7 +49,7 @@ pub(crate) enum Mishap {
 
 #[derive(Default)]
 pub(crate) struct Operator {
-    timers: Timers,
+    memory: pass::Memory,
     pub next_pass: Duration,
     pub down_until: Duration,
     pub lag: Option<Lag>,
@@ -66,7 +66,7 @@ pub(crate) struct Operator {
 
 impl Operator {
     pub(crate) fn restart(&mut self, at: Duration) {
-        self.timers.clear();
+        self.memory = pass::Memory::default();
         (self.down_until, self.next_pass) = (at, at);
         if let Some(lag) = &mut self.lag {
             lag.cache = lag.watched.clone();
@@ -99,13 +99,13 @@ struct Shared<'a>(RefCell<Pass<'a>>);
 impl World {
     pub(crate) fn run_pass(&mut self) {
         self.operator.passes += 1;
-        let mut timers = std::mem::take(&mut self.operator.timers);
+        let mut memory = std::mem::take(&mut self.operator.memory);
         let manifest = self.resource.manifest;
         let pass = Pass { world: self, resource_version: 0, manifest, raced: false };
-        let outcome = pass::run(&Shared(RefCell::new(pass)), &mut timers).now_or_never();
+        let outcome = pass::run(&Shared(RefCell::new(pass)), &mut memory).now_or_never();
         let next = outcome.expect("nothing here waits").map_or(RETRY_TIME, |outcome| outcome.next);
         if self.operator.down_until <= self.now {
-            self.operator.timers = timers;
+            self.operator.memory = memory;
             self.operator.next_pass = self.now + next;
         }
     }

@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use nebula_crds::Component;
 use nebula_operator::{
     desired::Desired,
-    facts::{Claim, FlagFiles, Kind, Object, Pod, PodState, Workload, ZoneMap},
+    facts::{Claim, FlagFiles, Kind, Layout, Object, Pod, PodState, Workload, ZoneMap},
     plan::{Action, ClaimRef, PodRef, TemplateChange},
     render::{self, RunAs},
 };
@@ -75,6 +75,7 @@ impl Projection<'_> {
                     owner,
                     runtime_flags: runtime_flags.clone(),
                     run_as: *run_as,
+                    layout: Layout::wanted(desired, *component),
                     ..live.clone()
                 };
             }

@@ -71,6 +71,7 @@ pub(crate) fn is_refusal(reason: &str) -> bool {
             "InvalidSpec",
             "ImmutableSetting",
             "DataVolumesLeftOut",
+            "MetadVolumesMissing",
             "RestartWouldLoseData",
             "TooFewHosts",
             "ZoneWouldEmpty",
