@@ -178,7 +178,7 @@ pub struct PodSettings {
     pub priority_class_name: Option<String>,
     /// The pods' ServiceAccount. Database pods get an API token only when this is set.
     pub service_account_name: Option<String>,
-    /// Seconds from SIGTERM to SIGKILL. Default: 30.
+    /// Seconds from a pod's deletion to SIGKILL. Default: 30 more than the pause before it stops.
     pub termination_grace_period_seconds: Option<i64>,
     /// Containers that run before the daemon. One that is named like a generated one replaces it.
     pub init_containers: Option<Vec<Embedded<Container>>>,
@@ -194,7 +194,7 @@ pub struct PodSettings {
     pub liveness_probe: Option<Embedded<Probe>>,
     /// A startup probe for the main container. Allow storaged the time to be registered and to open its data.
     pub startup_probe: Option<Embedded<Probe>>,
-    /// Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+    /// Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
     pub lifecycle: Option<Embedded<Lifecycle>>,
     /// The pods' DNS settings.
     pub dns_config: Option<Embedded<PodDNSConfig>>,

@@ -26,6 +26,8 @@ pub struct Pod {
     pub temporary_data: bool,
     /// Whether the daemon has ever run in this pod.
     pub has_run: bool,
+    /// When the daemon's last finished run began, and when it ended.
+    pub last_run: Option<(Timestamp, Timestamp)>,
     pub node: Option<String>,
     pub ip: Option<IpAddr>,
     pub http_port: Option<u16>,
@@ -104,6 +106,9 @@ impl Pod {
             ready: condition(pod, "Ready").is_some_and(|ready| ready.status == "True"),
             unready_sidecar: container.filter(|it| it.ready).and_then(|_| unready_sidecar(pod)),
             temporary_data: spec.zip(daemon).is_some_and(|(pod, it)| has_temporary_data(pod, it)),
+            last_run: container
+                .and_then(last_exit)
+                .and_then(|end| Some((end.started_at.as_ref()?.0, end.finished_at.as_ref()?.0))),
             has_run: container.is_some_and(|container| {
                 let mut states = container.state.iter().chain(&container.last_state);
                 states.any(|state| state.running.is_some() || state.terminated.is_some())
@@ -133,6 +138,11 @@ impl Pod {
     /// Whether the pod is Ready, and is not being stopped. Only then does a Service lead to it.
     pub fn is_up(&self) -> bool {
         self.ready && self.running_since().is_some()
+    }
+
+    /// Whether it is being deleted, and its daemon still serves during the pause before it stops.
+    pub fn is_pausing_to_stop(&self) -> bool {
+        self.terminating && self.ready && matches!(self.state, PodState::Running { .. })
     }
 
     /// Whether the daemon is ready, and is not being stopped. Daemons reach each other whatever
@@ -245,9 +255,15 @@ fn trouble(container: &ContainerStatus) -> Option<PodState> {
     }
 }
 
-fn crash(container: &ContainerStatus) -> PodState {
+fn last_exit(container: &ContainerStatus) -> Option<&core::ContainerStateTerminated> {
     let mut states = container.state.iter().chain(&container.last_state);
-    PodState::Crashing(match states.find_map(|state| state.terminated.as_ref()) {
+    states.find_map(|state| state.terminated.as_ref())
+}
+
+fn crash(container: &ContainerStatus) -> PodState {
+    PodState::Crashing(match last_exit(container) {
+        // A runtime says this of every container after its node has rebooted.
+        Some(end) if end.reason.as_deref() == Some("Unknown") => return PodState::Starting,
         Some(end) if end.reason.as_deref() == Some("OOMKilled") => {
             format!("{} ran out of memory", container.name)
         }

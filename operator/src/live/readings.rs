@@ -109,10 +109,13 @@ impl Session {
                 }
                 (Need::Raft, _) => {
                     let earlier = self.replica_states(desired, objects, catalogue).await;
-                    extra.raft = Raft::judge(
-                        &earlier,
-                        &self.replica_states(desired, objects, catalogue).await,
-                    );
+                    let mut later = self.replica_states(desired, objects, catalogue).await;
+                    // A pod that is about to stop may lead, and so set the level for its peers. It
+                    // never counts as caught up itself.
+                    later.retain(|(component, ordinal), _| {
+                        !objects.components[*component].pods[ordinal].terminating
+                    });
+                    extra.raft = Raft::judge(&earlier, &later);
                 }
                 (Need::Led(ordinal), _) => {
                     if let Ok(led) =
@@ -332,10 +335,10 @@ impl Session {
             }
         }
         copies.retain(|(component, ordinal), _| {
-            objects.components[*component]
-                .pods
-                .get(ordinal)
-                .is_some_and(|pod| pod.running_since().is_some())
+            objects.components[*component].pods.get(ordinal).is_some_and(|pod| {
+                pod.running_since().is_some()
+                    || (*component == Storaged && pod.is_pausing_to_stop())
+            })
         });
         let reads = copies.into_iter().map(|(member, partitions)| async move {
             let keys: Vec<_> = partitions.iter().map(|one| (one.space, one.partition)).collect();

@@ -7,7 +7,7 @@ use nebula_crds::{Component::Storaged, LeaderDebt};
 use nebula_meta_client::proto::{JobKind, Partition};
 
 use super::{Action, Planner, Reason, SpaceRef, balance, movement::Storage};
-use crate::facts::{Catalogue, Need, Raft, Space};
+use crate::facts::{Catalogue, Need, Pod, Raft, Space};
 
 /// A leader job reports success whatever it achieved, so it is measured and repeated, but not for ever.
 const MOST_ROUNDS: i32 = 3;
@@ -32,6 +32,7 @@ pub(super) fn hand_over(
         _ => None,
     };
     let going: Vec<_> = p.plan.actions().filter_map(gives_up).collect();
+    let draining = balance::on_draining_nodes(p);
     let mut to = BTreeMap::new();
     for (space, partition) in partitions {
         let peers = partition.hosts.iter().map(|index| catalogue.at(*index));
@@ -40,10 +41,10 @@ pub(super) fn hand_over(
             .filter_map(|peer| peer.ordinal);
         let peers =
             peers.filter(|peer| *peer != ordinal && !avoid.contains(peer) && !going.contains(peer));
-        // One that is still to restart would only have to hand it on again.
-        if let Some(peer) =
-            peers.min_by_key(|peer| (p.plan.stale[Storaged].contains_key(peer), leads[peer]))
-        {
+        // One that is still to be evicted or restarted would only have to hand it on again.
+        if let Some(peer) = peers.min_by_key(|peer| {
+            (draining.contains(peer), p.plan.stale[Storaged].contains_key(peer), leads[peer])
+        }) {
             leads.entry(peer).and_modify(|count| *count += 1);
             to.insert((space.id, partition.id), peer);
         }
@@ -60,6 +61,7 @@ pub(super) fn balance(p: &mut Planner<'_>, storage: &Storage<'_>) {
     let catalogue = storage.catalogue;
     note_restarts(p, catalogue);
     let draining = balance::on_draining_nodes(p);
+    leave_stopping_pods(p, storage);
     if !draining.is_empty() {
         return leave_nodes(p, storage, &draining);
     }
@@ -153,6 +155,30 @@ fn is_skewed(catalogue: &Catalogue, space: &Space) -> bool {
     catalogue
         .leader_surpluses(space)
         .any(|(surplus, share)| surplus.abs() > (share / 10.0).max(1.0))
+}
+
+/// An eviction can come moments after the cordon, and `kubectl delete pod` with no warning at all.
+/// The pod goes on serving for a while, which leaves time to move its leaders.
+fn leave_stopping_pods(p: &mut Planner<'_>, storage: &Storage<'_>) {
+    let catalogue = storage.catalogue;
+    let stopping = catalogue.ours().filter(|(_, host)| {
+        host.copies > 0 && !storage.moving && p.pod_of(host).is_some_and(Pod::is_pausing_to_stop)
+    });
+    for (ordinal, host) in stopping.collect::<Vec<_>>() {
+        let Some(led) = p.read(Need::Led(ordinal)).and_then(|extra| extra.led.get(&ordinal)) else {
+            continue;
+        };
+        let led: Vec<_> = catalogue
+            .partitions_on(host)
+            .filter(|(space, it)| led.contains(&(space.id, it.id)))
+            .collect();
+        if !led.is_empty()
+            && let Some(extra) = p.read(Need::Raft)
+            && hand_over(p, catalogue, &extra.raft, ordinal, &led, &[])
+        {
+            p.say_of(Storaged, [ordinal], Reason::LeavingNode);
+        }
+    }
 }
 
 /// Best effort: an eviction does not wait for it.

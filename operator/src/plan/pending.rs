@@ -96,7 +96,7 @@ fn of_pod(p: &mut Planner<'_>, component: Component, ordinal: u32, pod: &Pod) ->
         _ if pod.ip.is_some_and(|ip| ip.is_ipv6()) => return (Cause::Ipv6, String::new()),
         PodState::ImageUnavailable(image) => return (Cause::Image(image.clone()), String::new()),
         // graphd gives up and exits when metad keeps it waiting, so the fault is not its own.
-        PodState::Crashing(_) if component == Component::Graphd && p.seen.meta.is_err() => {
+        PodState::Crashing(_) if component == Component::Graphd && waited_for_metad(p, pod) => {
             return (Cause::Starting, String::new());
         }
         PodState::Crashing(cause) => return (Cause::Crash(cause.clone()), String::new()),
@@ -121,6 +121,17 @@ fn of_pod(p: &mut Planner<'_>, component: Component, ordinal: u32, pod: &Pod) ->
         Cause::NoRoom
     };
     (cause, message.clone())
+}
+
+/// A bad flag ends graphd at once. Waiting for metad ends it only after several tries, and can do
+/// so for a minute after metad has started, while DNS still says that metad has no address.
+fn waited_for_metad(p: &Planner<'_>, graphd: &Pod) -> bool {
+    let Some(catalogue) = p.catalogue() else { return true };
+    let metad_started = p.pod(Component::Metad, catalogue.leader).and_then(Pod::running_since);
+    graphd.last_run.zip(metad_started).is_some_and(|((began, ended), metad_started)| {
+        ended.duration_since(began).as_secs() >= 10
+            && began.duration_since(metad_started).as_secs() < 60
+    })
 }
 
 fn unknown_class(p: &mut Planner<'_>, component: Component, ordinal: u32) -> Option<String> {

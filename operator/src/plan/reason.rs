@@ -281,7 +281,7 @@ pub enum Reason {
         "nebula-graph.io/restart-ordinal `{value}` is not the ordinal of a {component} pod; correct or remove it"
     )]
     BadRestartOrdinal { component: Component, value: String },
-    #[error("moving leaders off {0}, whose nodes are being drained")]
+    #[error("moving leaders off {0}, which are stopping or on nodes that are being drained")]
     LeavingNode(List),
     #[error(
         "the disruption budget `{budget}` covers {component}, so the operator keeps none of its own"

@@ -132,6 +132,12 @@ fn rebuild(
     if !lost && let Err(wait) = roll::may_lose_storaged(p, catalogue, ordinal) {
         return Ok(wait);
     }
+    // metad puts the partitions of a new space on this host for as long as it runs, and they go with
+    // its volumes. So the pause for graphd's sake comes before the claims go, and not after.
+    let serving = p.pod(Storaged, ordinal).filter(|pod| !lost && pod.daemon_is_up());
+    if serving.is_some_and(|pod| p.lasted(("leads nothing", &pod.identity.uid)) < p.settle_time()) {
+        return Ok("graphd must learn the new leaders first".into());
+    }
     if lost && p.read(Need::LiveNodes).is_none() {
         return reading();
     }
@@ -143,7 +149,7 @@ fn rebuild(
         .into_iter()
         .map(|claim| Action::DeleteClaim { claim: ClaimRef::to(Storaged, ordinal, claim) });
     // No kubelet is left to finish the deletion on a lost node.
-    let grace_seconds = lost.then_some(0);
+    let grace_seconds = Some(if lost { 0 } else { 1 });
     let pod = p.pod(Storaged, ordinal).map(|pod| Action::DeletePod {
         pod: PodRef::to(Storaged, ordinal, pod),
         why: Why::NewClaims,

@@ -27,9 +27,11 @@ if [ -n "$BLOCK_CACHE_MB" ] && [ $((MEMORY_LIMIT_MB / 4)) -lt "$BLOCK_CACHE_MB" 
 fi
 exec "$@""#;
 
-/// How long graphd goes on serving once it is told to stop. Nodes and load balancers take a few
-/// seconds to stop sending it new connections.
-const LEAVE_SERVICE_SECONDS: i64 = 5;
+/// How long nodes and load balancers take to stop sending graphd new connections, and the operator
+/// to move the leaders off a storaged.
+const NOTICE_SECONDS: i64 = 5;
+/// What Kubernetes gives a container to stop in, unless the pod says otherwise.
+const USUAL_GRACE_SECONDS: i64 = 30;
 
 /// The Cluster Autoscaler never removes a node whose pods have an `emptyDir` that is not listed here.
 const DISPOSABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
@@ -86,6 +88,10 @@ pub fn template(desired: &Desired, component: Component, live: &Live<'_>) -> Val
     spec["securityContext"] = security.of_pod();
     spec["automountServiceAccountToken"] =
         json!(text(&settings.service_account_name).is_none().then_some(false));
+    if settings.termination_grace_period_seconds.is_none() {
+        let pause = pause_before_stop(&desired.spec, component);
+        spec["terminationGracePeriodSeconds"] = json!(pause.map(|it| it + USUAL_GRACE_SECONDS));
+    }
     spec["enableServiceLinks"] = json!(false);
     wanted.placement.write_into(&mut spec, &peers);
     if component == Component::Metad {
@@ -164,17 +170,29 @@ fn daemon(desired: &Desired, component: Component, mounts: &Mounts) -> Value {
         "workingDir": HOME,
         "ports": ports.collect::<Vec<_>>(),
         "readinessProbe": probe,
-        "lifecycle": (component == Component::Graphd).then(|| pause_before_stop(&spec.graphd.pods)),
+        "lifecycle": pause_before_stop(spec, component).map(|seconds| json!({ "preStop": { "sleep": { "seconds": seconds } } })),
         "terminationMessagePolicy": "FallbackToLogsOnError",
     });
     main_container(spec, spec.pods(component), generated, environment, mounts.mounts.clone())
 }
 
-/// The pause counts toward the grace period, so it takes at most half of that.
-fn pause_before_stop(settings: &PodSettings) -> Option<Value> {
-    let half = settings.termination_grace_period_seconds.map_or(i64::MAX, |grace| grace / 2);
-    let seconds = half.min(LEAVE_SERVICE_SECONDS);
-    (seconds > 0).then(|| json!({ "preStop": { "sleep": { "seconds": seconds } } }))
+/// For how many seconds a daemon goes on serving once its pod is deleted.
+///
+/// graphd keeps sending to a storaged that has stopped, and those queries fail. It learns of a new
+/// leader only from the old one while that runs, or after a heartbeat of storaged and one of its own.
+fn pause_before_stop(spec: &NebulaClusterSpec, component: Component) -> Option<i64> {
+    let heartbeat = |component| {
+        let seconds = flags::runtime_value(spec, component, "heartbeat_interval_secs");
+        seconds.and_then(|seconds| seconds.parse::<i64>().ok()).unwrap_or_default()
+    };
+    let needed = match component {
+        Component::Metad => 0,
+        Component::Storaged => NOTICE_SECONDS + heartbeat(component) + heartbeat(Component::Graphd),
+        Component::Graphd => NOTICE_SECONDS,
+    };
+    // The pause counts toward the grace period, so it takes at most half of one that the user set.
+    let grace = spec.pods(component).termination_grace_period_seconds;
+    Some(grace.map_or(needed, |grace| needed.min(grace / 2))).filter(|seconds| *seconds > 0)
 }
 
 /// Completes a `generated` container with the user's settings.

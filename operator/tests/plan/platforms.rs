@@ -124,6 +124,16 @@ fn the_autoscaler_may_discard_scratch_volumes_but_never_data() {
 }
 
 #[test]
+fn storaged_outlasts_two_heartbeats_and_keeps_its_time_to_stop() {
+    let quick = json!({ "config": { "heartbeat_interval_secs": 2 } });
+    for (spec, pause) in [(json!({}), 25), (json!({ "storaged": quick, "graphd": quick }), 9)] {
+        let pod = Cluster::applied(spec).template(Storaged);
+        assert_eq!(containers(&pod)[0]["lifecycle"]["preStop"]["sleep"]["seconds"], pause);
+        assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], pause + 30);
+    }
+}
+
+#[test]
 fn graphd_pauses_before_it_stops_unless_the_user_says_otherwise() {
     let (sleep, run) =
         (|n| json!({ "sleep": { "seconds": n } }), json!({ "exec": { "command": ["x"] } }));

@@ -160,3 +160,36 @@ fn the_finalizer_is_held_only_while_claims_are_to_be_deleted() {
         assert_eq!(cluster.plan().actions().next(), expected.as_ref());
     }
 }
+
+#[test]
+fn a_storaged_that_is_being_deleted_hands_over_what_it_leads() {
+    let mut cluster = Cluster::running(json!({}), 3);
+    cluster.pod(Storaged, 0).terminating = true;
+    cluster.seen.extra.led.insert(0, [(SPACE, 1), (SPACE, 4)].into());
+    let to = [((SPACE, 1), 1), ((SPACE, 4), 2)].into();
+    assert_eq!(cluster.plan().steps, [[Action::HandOverLeaders { ordinal: 0, to }]]);
+}
+
+#[test]
+fn an_exit_that_is_not_the_daemons_fault_is_no_crash() {
+    // The pods started at 22:13:20.
+    let cases = [
+        ("Error", "22:13:25", "22:13:47", "PodsStarting"),
+        ("Error", "22:13:25", "22:13:26", "PodsCrashing"),
+        ("Error", "23:00:00", "23:00:22", "PodsCrashing"),
+        ("Unknown", "23:00:00", "23:30:00", "PodsStarting"),
+    ];
+    for (reason, began, ended, expected) in cases {
+        let [began, ended] = [began, ended].map(|time| format!("2023-11-14T{time}Z"));
+        let exit =
+            json!({ "exitCode": 1, "reason": reason, "startedAt": began, "finishedAt": ended });
+        let statuses = [container_status("graphd", false, json!({ "terminated": exit }))];
+        let mut cluster = Cluster::running(json!({}), 3);
+        cluster.change_pod(
+            Graphd,
+            0,
+            json!({ "status": { "conditions": [], "containerStatuses": statuses } }),
+        );
+        assert_eq!(cluster.reasons(), [expected], "{exit}");
+    }
+}

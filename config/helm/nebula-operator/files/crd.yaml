@@ -281,7 +281,7 @@ spec:
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
@@ -352,7 +352,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
-                    description: "Seconds from SIGTERM to SIGKILL. Default: 30."
+                    description: "Seconds from a pod's deletion to SIGKILL. Default: 30 more than the pause before it stops."
                     format: int64
                     type: integer
                   tolerations:
@@ -472,7 +472,7 @@ spec:
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
@@ -601,7 +601,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
-                    description: "Seconds from SIGTERM to SIGKILL. Default: 30."
+                    description: "Seconds from a pod's deletion to SIGKILL. Default: 30 more than the pause before it stops."
                     format: int64
                     type: integer
                   tolerations:
@@ -809,7 +809,7 @@ spec:
                     description: The address of the enterprise edition's licence manager.
                     type: string
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
@@ -933,7 +933,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
-                    description: "Seconds from SIGTERM to SIGKILL. Default: 30."
+                    description: "Seconds from a pod's deletion to SIGKILL. Default: 30 more than the pause before it stops."
                     format: int64
                     type: integer
                   tolerations:
@@ -1180,7 +1180,7 @@ spec:
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces graphd's default, which pauses for 5 s while it leaves its Service.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
@@ -1318,7 +1318,7 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
-                    description: "Seconds from SIGTERM to SIGKILL. Default: 30."
+                    description: "Seconds from a pod's deletion to SIGKILL. Default: 30 more than the pause before it stops."
                     format: int64
                     type: integer
                   tolerations:

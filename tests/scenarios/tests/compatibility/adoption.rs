@@ -7,6 +7,7 @@ use k8s_openapi::api::{
     apps::v1::StatefulSet,
     core::v1::{PersistentVolumeClaim, Pod, Service},
 };
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use nebula_crds::{
     Component::{self, Graphd, Storaged},
@@ -178,7 +179,11 @@ pub(crate) async fn of_settled_clusters(
 }
 
 async fn routing_changes_only_when_edited(cluster: &Cluster, before: Service) -> Result<()> {
-    let live = before.spec.context("no spec")?;
+    let mut live = before.spec.context("no spec")?;
+    // The same ports of the pods, which we address by name.
+    for port in live.ports.iter_mut().flatten() {
+        port.target_port = port.name.clone().map(IntOrString::String);
+    }
     let edit = |service| async move {
         cluster.edit(json!({ "graphd": { "service": service } })).await?;
         cluster.wait_ready().await

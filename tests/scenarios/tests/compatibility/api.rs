@@ -113,7 +113,7 @@ async fn ports_and_services(cluster: &Cluster, spec: &Value) -> Result<()> {
     }
     let mut settings = spec["graphd"]["service"].clone();
     let metadata = json!({ "annotations": settings["annotations"].take() });
-    settings["ports"] = json!([{ "port": 4669, "targetPort": 4669 }]);
+    settings["ports"] = json!([{ "port": 4669, "targetPort": "thrift" }]);
     let service = json!({ "metadata": metadata, "spec": settings });
     ensure_shape::<Service>(cluster, "nebula-graphd-svc", service).await
 }
@@ -176,7 +176,7 @@ async fn helper_containers(cluster: &Cluster, spec: &Value) -> Result<()> {
     let rotation = json!({
         "name": "ng-logrotate",
         "image": "example/helper:1",
-        "env": [{ "name": "LOGROTATE_ROTATE", "value": "3" }, { "name": "LOGROTATE_SIZE", "value": "50M" }],
+        "env": [{ "name": "LOGROTATE_ROTATE", "value": "3" }, { "name": "LOGROTATE_SIZE", "value": "52428800" }],
         "volumeMounts": [{ "name": "storaged-log" }],
     });
     let dumps = json!({
