@@ -132,10 +132,13 @@ pub(super) fn policies(desired: &Desired) -> Vec<Rendered> {
     let policy_of = |component: Component| {
         let mut ingress = vec![json!({ "from": insiders })];
         if component == Component::Graphd {
-            let port = graphd_target(&desired.spec, "thrift", desired.spec.thrift_port(component));
+            // By name for pods on an older port, and by number for network plugins that lack names.
+            let number = desired.spec.thrift_port(component);
+            let mut ports = vec![json!(number), graphd_target(&desired.spec, "thrift", number)];
+            ports.dedup();
             ingress.push(json!({
                 "from": non_empty(items(&policy.clients).collect()),
-                "ports": [{ "port": port }],
+                "ports": ports.iter().map(|port| json!({ "port": port })).collect::<Vec<_>>(),
             }));
         }
         let body = json!({ "spec": {
