@@ -8,8 +8,11 @@ ARG CARGO_OPTIONS=
 WORKDIR /src
 COPY . .
 # The two caches keep the dependencies, downloaded and compiled, from one build to the next.
+# Cargo judges our own crates by file times, so without `touch` it would take the cached program of
+# another checkout for this one's.
 RUN --mount=type=cache,id=nebula-operator-registry,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,id=nebula-operator-target,target=/src/target,sharing=locked \
+    find crds meta-client operator -type f -exec touch {} + && \
     cargo install --locked --path operator --bin nebula-operator --root /out \
         --target-dir /src/target --profile "${CARGO_PROFILE}" ${CARGO_OPTIONS}
 
