@@ -15,11 +15,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::addresses::AddressBlock;
-use crate::control_plane::{ControlPlane, MACHINERY_USER, wait_for_service_account};
+use crate::control_plane::{ControlPlane, Kubelets, MACHINERY_USER, wait_for_service_account};
 use crate::journal::Journal;
 use crate::kubelet::{Faults, Kubelet, PodName};
 use crate::nodes::Nodes;
 use crate::runtime::{Image, PrivateNetwork, RealRuntime, Runtime, StandInRuntime};
+use crate::storage::Disks;
 use crate::{
     ADMIN_USER, ApiRequest, Binaries, DEFAULT_STORAGE_CLASS, GraphClient, NodeSpec, OPERATOR_USER,
     VolumeTopology, ZONAL_STORAGE_CLASS, storage,
@@ -82,9 +83,10 @@ impl LocalCluster {
         let binaries = Binaries::find_or_install().await?;
         let addresses =
             if real.is_some() { AddressBlock::reserve_bridged() } else { AddressBlock::reserve() }?;
-        let control_plane = ControlPlane::start(&binaries, addresses.control_plane(), crds)
-            .await
-            .context("cannot start the local cluster")?;
+        let control_plane =
+            ControlPlane::start(&binaries, addresses.control_plane(), crds, Kubelets::Simulated)
+                .await
+                .context("cannot start the local cluster")?;
         let client = control_plane.credentials.client(MACHINERY_USER).await?;
         storage::add_class(&client, DEFAULT_STORAGE_CLASS, VolumeTopology::Node, true).await?;
         storage::add_class(&client, ZONAL_STORAGE_CLASS, VolumeTopology::Zone, true).await?;
@@ -107,7 +109,11 @@ impl LocalCluster {
         };
         let mut simulation = JoinSet::new();
         simulation.spawn(kubelet.run());
-        simulation.spawn(storage::provision(client.clone(), runtime.clone(), journal));
+        simulation.spawn(storage::provision(
+            client.clone(),
+            Disks::Simulated(runtime.clone()),
+            journal,
+        ));
         Ok(Self {
             _simulation: simulation,
             admin: control_plane.credentials.client(ADMIN_USER).await?,

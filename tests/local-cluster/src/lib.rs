@@ -6,6 +6,7 @@
 //!
 //! Start at [`LocalCluster`]. It needs Linux, but neither root nor containers.
 //! [`LocalCluster::start_real`] runs the real daemons instead of the stand-in.
+//! [`real_nodes`] has real kubelets and containers too.
 
 mod addresses;
 mod binaries;
@@ -17,6 +18,7 @@ mod journal;
 mod kubelet;
 mod nodes;
 mod quick_flags;
+pub mod real_nodes;
 mod runtime;
 mod storage;
 mod supervised;
@@ -27,10 +29,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use binaries::{Binaries, KUBERNETES_VERSION, tool};
 pub use cluster::LocalCluster;
 pub use control_plane::{ADMIN_USER, ApiRequest, OPERATOR_USER, service_account_user};
-pub use graph_client::{GraphClient, HostRow, JobRow, Keys, Traffic, TrafficReport};
+pub use graph_client::{
+    GraphClient, HostRow, JobRow, Keys, QueryService, Retries, Traffic, TrafficReport,
+};
 pub use nodes::{NodeSpec, ZONE_LABEL};
 pub use quick_flags::quick_flags;
-pub use storage::{DEFAULT_STORAGE_CLASS, VolumeTopology, ZONAL_STORAGE_CLASS};
+pub use storage::{
+    DEFAULT_STORAGE_CLASS, NETWORK_STORAGE_CLASS, VolumeTopology, ZONAL_STORAGE_CLASS,
+};
 pub use supervised::{Signal, Supervised};
 pub use wait::wait_for;
 

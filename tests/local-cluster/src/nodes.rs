@@ -185,3 +185,8 @@ fn ready_condition(reachable: bool) -> Value {
         "lastHeartbeatTime": kubelet::now(), "lastTransitionTime": kubelet::now(),
     })
 }
+
+pub(crate) fn is_node_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}

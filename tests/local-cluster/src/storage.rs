@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 use std::fmt::Debug;
+use std::fs;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,16 +18,19 @@ use kube::runtime::reflector::{self, ObjectRef, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
-use serde_json::{from_value, json};
+use serde_json::{Value, from_value, json};
 
 use crate::journal::Journal;
 use crate::nodes::{HOSTNAME_LABEL, ZONE_LABEL};
+use crate::real_nodes::create_folder_of_node_root;
 use crate::runtime::{Runtime, VolumeId};
 
 /// The default storage class. Each of its volumes is tied to one node.
 pub const DEFAULT_STORAGE_CLASS: &str = "standard";
 /// A storage class whose volumes can move between the nodes of one zone.
 pub const ZONAL_STORAGE_CLASS: &str = "zonal";
+/// A storage class of the real nodes, whose volumes can move to any of them.
+pub const NETWORK_STORAGE_CLASS: &str = "network";
 
 const PROVISIONER: &str = "local-cluster.nebula-graph.io";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
@@ -41,6 +46,39 @@ pub enum VolumeTopology {
     Node,
     /// In that node's zone, like a cloud disk; on that node only if it has no zone.
     Zone,
+    /// On every node, like a network file system.
+    Anywhere,
+}
+
+/// What holds the volumes' data.
+pub(crate) enum Disks {
+    /// The runtime of the simulated nodes.
+    Simulated(Arc<dyn Runtime>),
+    /// This folder has one folder for each volume, which real kubelets mount. Sizes are not enforced.
+    Folders(PathBuf),
+}
+
+impl Disks {
+    /// Returns the field of a PersistentVolume's spec that leads to the new disk, and its value.
+    fn create(&self, name: &str) -> Result<(&'static str, Value)> {
+        Ok(match self {
+            Self::Simulated(_) => ("csi", json!({ "driver": PROVISIONER, "volumeHandle": name })),
+            Self::Folders(parent) => {
+                let path = parent.join(name);
+                // Like a new file system, it belongs to the nodes' root until `fsGroup` is applied.
+                create_folder_of_node_root(&path)?;
+                ("local", json!({ "path": path }))
+            }
+        })
+    }
+
+    fn destroy(&self, name: &str) {
+        match self {
+            Self::Simulated(runtime) => runtime.destroy_volume(&VolumeId::Persistent(name.into())),
+            // It is gone already if the deletion of its PersistentVolume is being tried again.
+            Self::Folders(parent) => drop(fs::remove_dir_all(parent.join(name))),
+        }
+    }
 }
 
 pub(crate) async fn add_class(
@@ -52,6 +90,8 @@ pub(crate) async fn add_class(
     let key = match topology {
         VolumeTopology::Node => HOSTNAME_LABEL,
         VolumeTopology::Zone => ZONE_LABEL,
+        // Kubernetes requires a node affinity of a local volume, and every node has the same system.
+        VolumeTopology::Anywhere => "kubernetes.io/os",
     };
     let is_default = (name == DEFAULT_STORAGE_CLASS).to_string();
     let class: StorageClass = from_value(json!({
@@ -69,13 +109,13 @@ pub(crate) async fn add_class(
 }
 
 /// Provisions, grows and reclaims volumes until dropped.
-pub(crate) async fn provision(client: Client, runtime: Arc<dyn Runtime>, journal: Journal) {
+pub(crate) async fn provision(client: Client, disks: Disks, journal: Journal) {
     let (claims, claim_changes) = mirror(&client);
     let (volumes, volume_changes) = mirror(&client);
     let (classes, class_changes) = mirror(&client);
     let mut changes = select_all([claim_changes, volume_changes, class_changes]).ready_chunks(256);
     let mut provisioner =
-        Provisioner { client, runtime, journal, claims, volumes, classes, served: HashSet::new() };
+        Provisioner { client, disks, journal, claims, volumes, classes, served: HashSet::new() };
     loop {
         let _ = tokio::time::timeout(RETRY_PERIOD, changes.next()).await;
         provisioner.serve_claims().await;
@@ -96,7 +136,7 @@ where
 
 struct Provisioner {
     client: Client,
-    runtime: Arc<dyn Runtime>,
+    disks: Disks,
     journal: Journal,
     claims: Store<PersistentVolumeClaim>,
     volumes: Store<PersistentVolume>,
@@ -139,6 +179,7 @@ impl Provisioner {
             .unwrap_or((HOSTNAME_LABEL, node_name));
         let spec = claim.spec.clone().unwrap_or_default();
         let name = volume_name(claim).context("the claim has no UID")?;
+        let (source, disk) = self.disks.create(&name)?;
         let volume: PersistentVolume = from_value(json!({
             "metadata": { "name": name, "annotations": { PROVISIONED_BY: PROVISIONER } },
             "spec": {
@@ -148,7 +189,7 @@ impl Provisioner {
                 "volumeMode": spec.volume_mode,
                 "storageClassName": class.name_any(),
                 "persistentVolumeReclaimPolicy": class.reclaim_policy,
-                "csi": { "driver": PROVISIONER, "volumeHandle": name },
+                source: disk,
                 "nodeAffinity": { "required": { "nodeSelectorTerms": [{
                     "matchExpressions": [{ "key": key, "operator": "In", "values": [place] }],
                 }] } },
@@ -191,7 +232,7 @@ impl Provisioner {
         let api = Api::<PersistentVolume>::all(self.client.clone());
         for volume in self.volumes.state_filter(is_due_for_deletion) {
             let name = volume.name_any();
-            self.runtime.destroy_volume(&VolumeId::Persistent(name.clone()));
+            self.disks.destroy(&name);
             if let Err(error) = api.delete_opt(&name, &DeleteParams::default()).await {
                 self.journal.note(name, error);
             }

@@ -48,12 +48,13 @@ fn ordinal(name: &str) -> Result<u32> {
 impl Cluster {
     /// The cluster of that name, which need not exist yet.
     pub fn new(local: &LocalCluster, namespace: &str, name: &str) -> Self {
-        Self {
-            client: local.client(),
-            namespace: namespace.into(),
-            name: name.into(),
-            nebula: (!local.is_real()).then(|| local.nebula(namespace, name)),
-        }
+        let nebula = (!local.is_real()).then(|| local.nebula(namespace, name));
+        Self { nebula, ..Self::of_real_daemons(local.client(), namespace, name) }
+    }
+
+    /// Like [`Self::new`], on any Kubernetes cluster. It has no [`Self::model`].
+    pub fn of_real_daemons(client: Client, namespace: &str, name: &str) -> Self {
+        Self { client, namespace: namespace.into(), name: name.into(), nebula: None }
     }
 
     /// Visits the stand-in for its daemons, which has the ground truth about its data.
@@ -149,6 +150,19 @@ impl Cluster {
         .await
     }
 
+    /// Waits until every daemon that the spec asks for is up.
+    pub async fn wait_all_up(&self) -> Result<()> {
+        wait_for("every daemon to be up", patience(), || async {
+            let spec = self.api::<NebulaCluster>().get(&self.name).await?.spec;
+            for component in Component::ALL {
+                let up = self.pods(component).await?.values().filter(|pod| is_up(pod)).count();
+                ensure!(up == usize::try_from(spec.replicas(component))?, "{up} {component} are");
+            }
+            Ok(())
+        })
+        .await
+    }
+
     /// The name of one of its pods.
     pub fn pod_name(&self, component: Component, ordinal: u32) -> String {
         format!("{}-{component}-{ordinal}", self.name)
@@ -180,6 +194,19 @@ impl Cluster {
             .into_iter()
             .map(|(ordinal, pod)| (ordinal, pod.uid().unwrap_or_default()))
             .collect())
+    }
+
+    /// Each daemon's pod by name, with its UID and how often its containers have restarted.
+    pub async fn processes(&self) -> Result<BTreeMap<String, (Option<String>, i32)>> {
+        let mut processes = BTreeMap::new();
+        for component in Component::ALL {
+            for pod in self.list::<Pod>(component).await? {
+                let containers = pod.status.iter().flat_map(|it| it.container_statuses.iter());
+                let restarts = containers.flatten().map(|it| it.restart_count).sum();
+                processes.insert(pod.name_any(), (pod.uid(), restarts));
+            }
+        }
+        Ok(processes)
     }
 
     /// A component's claims, by ordinal.

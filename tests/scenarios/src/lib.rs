@@ -4,6 +4,7 @@ mod cluster;
 mod manifest;
 mod outcome;
 mod programs;
+mod real;
 mod resolver;
 mod stage;
 
@@ -11,7 +12,8 @@ pub use cluster::{Cluster, is_up};
 pub use manifest::{Manifest, merge};
 pub use outcome::MetaWrite;
 pub use programs::cargo_build;
+pub use real::{Data, RealCluster};
 pub use resolver::Resolver;
 pub use stage::{
-    OPERATOR_ACCOUNT, OPERATOR_NAMESPACE, Stage, ZONES, http_get, patience, served_address,
+    OPERATOR_ACCOUNT, OPERATOR_NAMESPACE, Stage, ZONES, apply, http_get, patience, served_address,
 };

@@ -1,6 +1,6 @@
 //! Judges how a story ended, from Kubernetes and the stand-in's ground truth rather than from status.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
 use nebula_crds::{Component::Storaged, NebulaCluster};
@@ -52,8 +52,12 @@ impl Cluster {
         self.model(|model| model.spaces().map(|space| space.parts_on(&host).count()).sum())
     }
 
-    /// Waits for `Ready`, then checks at once that it told the truth about that many storaged.
-    pub async fn settle_on(&self, replicas: u32) -> Result<()> {
+    /// Waits for `Ready`, then checks that the pods, the claims and the zone map are those of that
+    /// many storaged. Returns the zone map.
+    pub(crate) async fn settle_in_kubernetes(
+        &self,
+        replicas: u32,
+    ) -> Result<Option<BTreeMap<u32, String>>> {
         self.wait_ready().await?;
         let wanted: Vec<_> = (0..replicas).collect();
         let pods = self.pods(Storaged).await?;
@@ -71,8 +75,13 @@ impl Cluster {
             map.as_ref().map_or(!zoned, |map| zoned && map.keys().eq(&wanted)),
             "the zone map is {map:?}"
         );
+        Ok(map)
+    }
 
-        let hosts: BTreeSet<_> = wanted.iter().map(|ordinal| self.host(*ordinal)).collect();
+    /// Waits for `Ready`, then checks at once that it told the truth about that many storaged.
+    pub async fn settle_on(&self, replicas: u32) -> Result<()> {
+        let map = self.settle_in_kubernetes(replicas).await?;
+        let hosts: BTreeSet<_> = (0..replicas).map(|ordinal| self.host(ordinal)).collect();
         self.model(|model| {
             let registered: BTreeSet<_> = model.hosts().map(|host| host.addr.clone()).collect();
             ensure!(registered == hosts, "the registered hosts are {registered:?}");

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
-    Api,
+    Api, Client,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
 };
 use nebula_local_cluster::{
@@ -194,17 +194,7 @@ impl Stage {
 
     /// Applies any object on the server, as an administrator. A misspelt field is an error.
     pub async fn apply(&self, object: &Value) -> Result<()> {
-        let typed: DynamicObject = serde_json::from_value(object.clone())?;
-        let resource =
-            ApiResource::from_gvk(&GroupVersionKind::try_from(typed.types.context("no kind")?)?);
-        let api: Api<DynamicObject> = match &typed.metadata.namespace {
-            Some(namespace) => Api::namespaced_with(self.local.client(), namespace, &resource),
-            None => Api::all_with(self.local.client(), &resource),
-        };
-        let options = PatchParams::apply("user").force().validation_strict();
-        api.patch(&typed.metadata.name.context("no name")?, &options, &Patch::Apply(object))
-            .await?;
-        Ok(())
+        apply(self.local.client(), object).await
     }
 
     /// Applies a NebulaCluster.
@@ -221,6 +211,20 @@ impl Stage {
         cluster.wait_ready().await?;
         Ok(cluster)
     }
+}
+
+/// Applies any object on the server. A misspelt field is an error.
+pub async fn apply(client: Client, object: &Value) -> Result<()> {
+    let typed: DynamicObject = serde_json::from_value(object.clone())?;
+    let resource =
+        ApiResource::from_gvk(&GroupVersionKind::try_from(typed.types.context("no kind")?)?);
+    let api: Api<DynamicObject> = match &typed.metadata.namespace {
+        Some(namespace) => Api::namespaced_with(client, namespace, &resource),
+        None => Api::all_with(client, &resource),
+    };
+    let options = PatchParams::apply("user").force().validation_strict();
+    api.patch(&typed.metadata.name.context("no name")?, &options, &Patch::Apply(object)).await?;
+    Ok(())
 }
 
 /// The address that an operator has logged for `flag`.

@@ -109,7 +109,7 @@ fn install_once(cache: &Path, install: impl FnOnce(&Path) -> Result<()>) -> Resu
     installed().context("the installation lacks one of the servers")
 }
 
-fn cache_folder() -> Result<PathBuf> {
+pub(crate) fn cache_folder() -> Result<PathBuf> {
     let configured = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let base = configured
         .filter(|folder| folder.is_absolute())
@@ -122,7 +122,7 @@ fn folders_in(variable: &str) -> Vec<PathBuf> {
     env::var_os(variable).iter().flat_map(env::split_paths).collect()
 }
 
-fn find_program(name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
+pub(crate) fn find_program(name: &str, folders: &[PathBuf]) -> Option<PathBuf> {
     folders.iter().filter_map(|folder| std::path::absolute(folder.join(name)).ok()).find(|path| {
         path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     })

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 
-use super::credentials::Credentials;
+use super::{Kubelets, MACHINERY_USER, credentials::Credentials};
 
 /// The node lifecycle controller is left out: simulated nodes send no heartbeats.
 const CONTROLLERS: [&str; 12] = [
@@ -51,9 +51,9 @@ pub(super) fn api_server(
     credentials: &Credentials,
     audit_policy: &Path,
     audit_log: &Path,
+    kubelets: Kubelets,
 ) -> Command {
-    // The server makes its serving key before it reads this one, so one key does for both.
-    let signing_key = credentials.certificate_folder().join("apiserver.key");
+    let signing_key = credentials.signing_key();
     let mut command = server(program);
     command
         .arg(format!("--etcd-servers=http://{etcd}"))
@@ -71,24 +71,41 @@ pub(super) fn api_server(
             "--audit-log-maxsize=10000",
             "--authorization-mode=RBAC",
             "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-            // It taints new nodes, and only the node lifecycle controller would undo that.
-            "--disable-admission-plugins=TaintNodesByCondition",
-            // Endpoints refuse loopback addresses.
-            "--endpoint-reconciler-type=none",
             "--enable-priority-and-fairness=false",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--allow-privileged",
         ]);
+    match kubelets {
+        Kubelets::Simulated => command.args([
+            // It taints new nodes, and only the node lifecycle controller would undo that.
+            "--disable-admission-plugins=TaintNodesByCondition",
+            // Endpoints refuse loopback addresses.
+            "--endpoint-reconciler-type=none",
+        ]),
+        Kubelets::Real => command.arg("--kubelet-preferred-address-types=InternalIP"),
+    };
     command
 }
 
-pub(super) fn controller_manager(program: &Path, kubeconfig: &Path) -> Command {
-    let mut command = api_client(program, kubeconfig);
-    command
-        .arg(format!("--controllers={}", CONTROLLERS.join(",")))
-        // The binder retries a write that lost a race only at its next full pass.
-        .arg("--pvclaimbinder-sync-period=5s");
+pub(super) fn controller_manager(
+    program: &Path,
+    credentials: &Credentials,
+    kubelets: Kubelets,
+) -> Command {
+    let mut command = api_client(program, &credentials.kubeconfig(MACHINERY_USER));
+    // The binder retries a write that lost a race only at its next full pass.
+    command.arg("--pvclaimbinder-sync-period=5s");
+    match kubelets {
+        Kubelets::Simulated => command.arg(format!("--controllers={}", CONTROLLERS.join(","))),
+        Kubelets::Real => command
+            .arg(path_flag("root-ca-file", &credentials.certificate_folder().join("apiserver.crt")))
+            .arg(path_flag("service-account-private-key-file", &credentials.signing_key()))
+            // A silent node is noticed after 20 s rather than 50 s.
+            .args(["--node-monitor-grace-period=20s", "--node-monitor-period=2s"])
+            // It would otherwise make a folder under /usr.
+            .arg("--flex-volume-plugin-dir=volume-plugins"),
+    };
     command
 }
 

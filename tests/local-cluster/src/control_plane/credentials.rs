@@ -61,6 +61,11 @@ impl Credentials {
         self.folder.join("certificates")
     }
 
+    /// The server makes its serving key before it needs one to sign tokens, so one does for both.
+    pub(super) fn signing_key(&self) -> PathBuf {
+        self.certificate_folder().join("apiserver.key")
+    }
+
     pub(crate) fn kubeconfig(&self, user: &str) -> PathBuf {
         self.folder.join(format!("{user}.kubeconfig"))
     }

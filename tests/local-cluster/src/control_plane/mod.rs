@@ -1,4 +1,4 @@
-//! Real etcd, kube-apiserver, kube-controller-manager and kube-scheduler on loopback.
+//! Real etcd, kube-apiserver, kube-controller-manager and kube-scheduler.
 
 mod audit;
 mod commands;
@@ -35,6 +35,13 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
 /// Below the range from which the kernel hands ports to other programs.
 const PORTS: Range<u16> = 26443..26543;
 
+/// What runs the pods. Real kubelets need more of the control plane.
+#[derive(Clone, Copy)]
+pub(crate) enum Kubelets {
+    Simulated,
+    Real,
+}
+
 pub(crate) struct ControlPlane {
     pub(crate) address: SocketAddr,
     pub(crate) credentials: Credentials,
@@ -49,6 +56,7 @@ impl ControlPlane {
         binaries: &Binaries,
         ip: Ipv4Addr,
         crds: &[CustomResourceDefinition],
+        kubelets: Kubelets,
     ) -> Result<Self> {
         let folder = Folder::create()?;
         let [address, etcd, etcd_peers] = free_ports(ip)?;
@@ -65,6 +73,7 @@ impl ControlPlane {
             &plane.credentials,
             &audit_policy,
             &plane.audit_log(),
+            kubelets,
         ))?;
         let client =
             unless_one_ends(&mut plane.servers, wait_until_ready(&plane.credentials)).await?;
@@ -73,7 +82,11 @@ impl ControlPlane {
             install_crd(&client, crd).await?;
         }
         let kubeconfig = plane.credentials.kubeconfig(MACHINERY_USER);
-        plane.spawn(commands::controller_manager(&binaries.controller_manager, &kubeconfig))?;
+        plane.spawn(commands::controller_manager(
+            &binaries.controller_manager,
+            &plane.credentials,
+            kubelets,
+        ))?;
         plane.spawn(commands::scheduler(&binaries.scheduler, &kubeconfig))?;
         unless_one_ends(&mut plane.servers, wait_for_service_account(&client, "default")).await?;
         Ok(plane)

@@ -142,7 +142,10 @@ impl GraphClient {
             format!("app.kubernetes.io/cluster={},app.kubernetes.io/component=metad", self.cluster);
         let mut refusals = Vec::new();
         for pod in self.pods.list(&ListParams::default().labels(&selector)).await? {
-            let metad = Addr::new(pod.name_any(), thrift_port(&pod).unwrap_or(9559));
+            let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
+            let host =
+                format!("{name}.{}-metad-headless.{namespace}.svc.cluster.local", self.cluster);
+            let metad = Addr::new(host, thrift_port(&pod).unwrap_or(9559));
             match self.call(&metad, method, request.clone()).await {
                 Ok(reply) if reply.field(1).int() == LEADER_CHANGED => {
                     refusals.push(format!("{metad} does not lead"));

@@ -2,7 +2,7 @@
 
 use std::slice;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -31,10 +31,10 @@ pub struct TrafficReport {
     pub acknowledged: Vec<String>,
     /// How many reads gave the right value.
     pub good_reads: usize,
-    /// Why each failed write failed.
-    pub failed_writes: Vec<String>,
-    /// Why each failed read failed.
-    pub failed_reads: Vec<String>,
+    /// When each failed write ended, and why it failed.
+    pub failed_writes: Vec<(Instant, String)>,
+    /// The same for reads.
+    pub failed_reads: Vec<(Instant, String)>,
     /// Acknowledged keys that a successful read did not find.
     pub lost: Vec<String>,
 }
@@ -83,14 +83,16 @@ async fn run(
         let key = format!("{prefix}-{index}");
         match keys.write(slice::from_ref(&key)).await {
             Ok(()) => lock(&report).acknowledged.push(key),
-            Err(error) => lock(&report).failed_writes.push(format!("{error:#}")),
+            Err(error) => lock(&report).failed_writes.push((Instant::now(), format!("{error:#}"))),
         }
         let earlier = fastrand::choice(&lock(&report).acknowledged).cloned();
         if let Some(key) = earlier {
             match keys.missing(&[key]).await {
                 Ok(lost) if lost.is_empty() => lock(&report).good_reads += 1,
                 Ok(lost) => lock(&report).lost.extend(lost),
-                Err(error) => lock(&report).failed_reads.push(format!("{error:#}")),
+                Err(error) => {
+                    lock(&report).failed_reads.push((Instant::now(), format!("{error:#}")))
+                }
             }
         }
         if timeout(PAUSE, running.changed()).await.is_ok() {

@@ -19,7 +19,7 @@ pub(crate) use real::{Image, PrivateNetwork, RealRuntime};
 pub(crate) use stand_in::StandInRuntime;
 
 /// The working directory of NebulaGraph's images.
-const HOME: &str = "/usr/local/nebula";
+pub(crate) const HOME: &str = "/usr/local/nebula";
 
 /// Contents by path.
 pub(crate) type Files = BTreeMap<PathBuf, Vec<u8>>;

@@ -20,13 +20,13 @@ async fn metad_and_storaged_roll_under_traffic() -> Result<()> {
 
     let change = json!({ "config": { FLAG: "8192" } });
     rig.cluster.edit(json!({ "metad": change, "storaged": change })).await?;
-    rig.cluster.wait_reason("Restarting", &["storaged pods"]).await?;
+    rig.cluster.wait_reason("Restarting", &["restarting storaged"]).await?;
     rig.settle_on(3, &data).await?;
     let report = traffic.stop().await;
 
     let (writes, reads) = (report.acknowledged.len(), report.good_reads);
     println!("{writes} writes, {reads} reads, {} errors", report.errors());
-    let errors = [&report.failed_writes, &report.failed_reads, &report.lost];
+    let errors = (&report.failed_writes, &report.failed_reads, &report.lost);
     ensure!(reads > 0 && report.errors() == 0, "{errors:#?}");
     let meta = rig.meta_admin().await?;
     for (component, ordinal) in (0..3).flat_map(|ordinal| [(Metad, ordinal), (Storaged, ordinal)]) {

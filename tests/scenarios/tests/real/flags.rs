@@ -37,23 +37,11 @@ fn other_than(value: &str) -> Result<String> {
     })
 }
 
-async fn processes(rig: &Rig) -> Result<Vec<(Option<String>, i32)>> {
-    let mut processes = Vec::new();
-    for component in Component::ALL {
-        for pod in rig.cluster.pods(component).await?.into_values() {
-            let containers = pod.status.and_then(|status| status.container_statuses);
-            let restarts = containers.iter().flatten().map(|it| it.restart_count).sum();
-            processes.push((pod.metadata.uid, restarts));
-        }
-    }
-    Ok(processes)
-}
-
 #[tokio::test]
 async fn every_runtime_flag_is_set_with_no_restart() -> Result<()> {
     let rig = Rig::start(manifest(3)).await?;
     let data = rig.fill("people", 3).await?;
-    let before = processes(&rig).await?;
+    let before = rig.cluster.processes().await?;
 
     let (mut changes, mut edit) = (Vec::new(), json!({}));
     for component in Component::ALL {
@@ -80,7 +68,7 @@ async fn every_runtime_flag_is_set_with_no_restart() -> Result<()> {
             ensure!(same_value(&actual[&name], &value), "{component} has {name}={}", actual[&name]);
         }
     }
-    assert_eq!(processes(&rig).await?, before);
+    assert_eq!(rig.cluster.processes().await?, before);
     ensure!(!rig.has_said("FlagDrift"));
     data.ensure_intact().await
 }

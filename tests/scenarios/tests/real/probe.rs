@@ -7,10 +7,10 @@ use nebula_meta_client::{
     proto::{BalanceDataRequest, Job, JobRef, JobState},
 };
 use nebula_operator::plan::probe_host;
-use nebula_scenarios::{ZONES, patience};
+use nebula_scenarios::{Data, ZONES, patience};
 use serde_json::json;
 
-use crate::rig::{Data, Rig, manifest};
+use crate::rig::{Rig, manifest};
 
 async fn submit(rig: &Rig, data: &Data, across_zones: bool, removes: Host) -> Result<JobRef> {
     let request = BalanceDataRequest { space: data.id, across_zones, removes: vec![removes] };

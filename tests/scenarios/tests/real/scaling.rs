@@ -4,20 +4,19 @@ use anyhow::{Result, ensure};
 use nebula_crds::Component::Storaged;
 use nebula_local_cluster::wait_for;
 use nebula_meta_client::proto::SpaceSizeRequest;
-use nebula_scenarios::{ZONES, patience};
+use nebula_scenarios::{Data, ZONES, patience};
 
-use crate::{
-    rig::{Data, Rig, manifest, unfinished_moves},
-    zones::ensure_copies_lie_apart,
-};
+use crate::rig::{Rig, manifest, unfinished_moves};
 
 const FLUSH_JOB: i32 = 1;
+/// Its size is asked for by name, in a URL.
+const SPACE: &str = "人物é";
 
 /// A size counts table files only, so the keys are flushed first.
 async fn ensure_size_is_read(rig: &Rig, data: &Data) -> Result<()> {
     rig.graph.submit_job(data.id, FLUSH_JOB, &[]).await?;
     let bytes = wait_for("the flushed keys to have a size", patience(), || async {
-        let request = SpaceSizeRequest { daemon: rig.http(Storaged, 0), space: "people".into() };
+        let request = SpaceSizeRequest { daemon: rig.http(Storaged, 0), space: SPACE.into() };
         let bytes = rig.meta_admin().await?.get_space_size(request).await?.bytes;
         ensure!(bytes > 0, "the size is 0");
         Ok(bytes)
@@ -29,7 +28,7 @@ async fn ensure_size_is_read(rig: &Rig, data: &Data) -> Result<()> {
 
 async fn out_and_back(zones: &[&str], spread: [usize; 5]) -> Result<()> {
     let rig = Rig::start(manifest(3).zones(zones).auto_balance()).await?;
-    let data = rig.fill("people", 10).await?;
+    let data = rig.fill(SPACE, 10).await?;
     ensure_size_is_read(&rig, &data).await?;
 
     for (replicas, expected) in [(5, &spread[..]), (3, &[10; 3])] {
@@ -37,7 +36,7 @@ async fn out_and_back(zones: &[&str], spread: [usize; 5]) -> Result<()> {
         rig.settle_on(replicas, &data).await?;
         assert_eq!(rig.copies(&data, replicas).await?, expected);
         if !zones.is_empty() {
-            ensure_copies_lie_apart(&rig, &data).await?;
+            rig.ensure_copies_lie_apart(&data).await?;
         }
     }
     ensure!(rig.has_said("Draining") && !rig.has_said("SizeUnknown"));

@@ -1,7 +1,5 @@
 //! Named zones on the community edition.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
 use nebula_crds::Component::Graphd;
@@ -9,17 +7,7 @@ use nebula_local_cluster::{NodeSpec, wait_for};
 use nebula_scenarios::{ZONES, is_up, patience};
 use serde_json::json;
 
-use crate::rig::{Data, Rig, manifest};
-
-pub(crate) async fn ensure_copies_lie_apart(rig: &Rig, data: &Data) -> Result<()> {
-    let zones = rig.graph.zones().await?;
-    for (partition, peers) in rig.graph.placement(data.id).await? {
-        let used = zones.iter().filter(|(_, hosts)| hosts.iter().any(|host| peers.contains(host)));
-        let used: BTreeSet<_> = used.map(|(zone, _)| zone).collect();
-        ensure!(used.len() == peers.len(), "partition {partition} lies in {used:?}");
-    }
-    Ok(())
-}
+use crate::rig::{Rig, manifest};
 
 #[tokio::test]
 async fn a_zone_is_added_and_filled_then_goes_and_returns() -> Result<()> {
@@ -34,7 +22,7 @@ async fn a_zone_is_added_and_filled_then_goes_and_returns() -> Result<()> {
     rig.settle_on(4, &data).await?;
     assert_eq!(rig.graph.zones().await?["d"], [rig.cluster.host(3)]);
     assert_eq!(rig.copies(&data, 4).await?, [6; 4]);
-    ensure_copies_lie_apart(&rig, &data).await?;
+    rig.ensure_copies_lie_apart(&data).await?;
 
     rig.stage.local.fail_node("node-d").await?;
     rig.cluster.wait_reason("HostsOffline", &["nebula-storaged-3"]).await?;

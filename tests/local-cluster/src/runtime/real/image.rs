@@ -23,9 +23,9 @@ const DEVICES: &str = "/dev/null /dev/zero /dev/random /dev/urandom";
 
 #[derive(Debug)]
 pub(crate) struct Image {
-    bin: PathBuf,
-    resources: PathBuf,
-    jemalloc: PathBuf,
+    pub(crate) bin: PathBuf,
+    pub(crate) resources: PathBuf,
+    pub(crate) jemalloc: PathBuf,
 }
 
 impl Image {

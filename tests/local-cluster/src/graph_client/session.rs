@@ -1,0 +1,84 @@
+//! nGQL sessions, opened through graphd's Service.
+
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, ensure};
+use nebula_stand_in::wire::Value;
+use serde::Deserialize;
+use serde_json::Value as Json;
+
+use super::GraphClient;
+use super::transport::{Connection, Tls};
+
+/// graphd's Service, at its cluster IP. Only real nodes have a kube-proxy to make that answer.
+#[derive(Clone)]
+pub struct QueryService {
+    name: String,
+    address: SocketAddr,
+    tls: Option<Tls>,
+}
+
+pub(super) struct Session {
+    connection: Connection,
+    id: Value,
+}
+
+/// The error with which graphd answered a statement.
+#[derive(Debug, Deserialize)]
+pub(super) struct Refusal {
+    pub(super) code: i32,
+    #[serde(default)]
+    pub(super) message: String,
+}
+
+/// The rows of a result, or graphd's error.
+pub(super) type Answer = Result<Vec<Vec<Json>>, Refusal>;
+
+impl From<Refusal> for anyhow::Error {
+    fn from(refusal: Refusal) -> Self {
+        anyhow::anyhow!("graphd answered {}: {}", refusal.code, refusal.message)
+    }
+}
+
+impl GraphClient {
+    /// Looks up graphd's Service.
+    pub async fn query_service(&self) -> Result<QueryService> {
+        let name = format!("{}-graphd-svc", self.cluster);
+        let spec = self.services.get(&name).await?.spec.unwrap_or_default();
+        let ip = spec.cluster_ip.context("graphd's Service has no address")?.parse()?;
+        let mut ports = spec.ports.into_iter().flatten();
+        let port = ports.find(|port| port.name.as_deref() == Some("thrift"));
+        let port = port.context("graphd's Service has no thrift port")?.port.try_into()?;
+        Ok(QueryService { name, address: SocketAddr::new(ip, port), tls: self.tls.clone() })
+    }
+}
+
+impl QueryService {
+    /// Runs nGQL in a new session, and returns the rows of the last statement.
+    pub async fn execute(&self, statements: &str) -> Result<Vec<Vec<Json>>> {
+        Ok(self.sign_in().await?.execute(statements).await??)
+    }
+
+    pub(super) async fn sign_in(&self) -> Result<Session> {
+        let mut connection = Connection::open(self.address, &self.name, self.tls.as_ref()).await?;
+        let account = Value::of([(1, "root".into()), (2, "nebula".into())]);
+        let reply = connection.call("authenticate", account).await?;
+        ensure!(reply.field(1).int() == 0, "cannot sign in: {}", reply.field(2).text());
+        Ok(Session { connection, id: reply.field(3).clone() })
+    }
+}
+
+impl Session {
+    /// The outer error means that the connection failed, and that the session is of no more use.
+    pub(super) async fn execute(&mut self, statements: &str) -> Result<Answer> {
+        let arguments = Value::of([(1, self.id.clone()), (2, statements.into())]);
+        let text = self.connection.call("executeJson", arguments).await?.text();
+        let reply: Json = serde_json::from_str(&text)?;
+        let outcome = Refusal::deserialize(&reply["errors"][0])?;
+        if outcome.code != 0 {
+            return Ok(Err(outcome));
+        }
+        let rows = reply["results"][0]["data"].as_array().into_iter().flatten();
+        Ok(Ok(rows.map(|row| Vec::deserialize(&row["row"])).collect::<Result<_, _>>()?))
+    }
+}
