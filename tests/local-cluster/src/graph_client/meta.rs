@@ -138,8 +138,7 @@ impl GraphClient {
     }
 
     async fn ask_leader(&self, method: &str, request: Value) -> Result<(String, Value)> {
-        let selector =
-            format!("app.kubernetes.io/cluster={},app.kubernetes.io/component=metad", self.cluster);
+        let selector = self.selector("metad");
         let mut refusals = Vec::new();
         for pod in self.pods.list(&ListParams::default().labels(&selector)).await? {
             let (name, namespace) = (pod.name_any(), pod.namespace().unwrap_or_default());
@@ -162,7 +161,7 @@ impl GraphClient {
     }
 }
 
-fn thrift_port(pod: &Pod) -> Option<u16> {
+pub(super) fn thrift_port(pod: &Pod) -> Option<u16> {
     let mut ports = pod.spec.as_ref()?.containers.first()?.ports.iter().flatten();
     ports.find(|port| port.name.as_deref() == Some("thrift"))?.container_port.try_into().ok()
 }

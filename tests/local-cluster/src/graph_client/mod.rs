@@ -51,6 +51,13 @@ impl GraphClient {
         Ok(Self { tls: Some(Tls::trusting(authorities)?), ..self })
     }
 
+    fn selector(&self, component: &str) -> String {
+        format!(
+            "app.kubernetes.io/cluster={},app.kubernetes.io/component={component}",
+            self.cluster
+        )
+    }
+
     /// Sends one request to the daemon at `to`, whose host must start with its pod's name.
     pub async fn call(&self, to: &Addr, method: &str, request: Value) -> Result<Value> {
         let pod = self.pods.get(pod_of(to)).await?;

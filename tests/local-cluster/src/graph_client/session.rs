@@ -3,11 +3,13 @@
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, ensure};
+use kube::api::ListParams;
 use nebula_stand_in::wire::Value;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
 use super::GraphClient;
+use super::meta::thrift_port;
 use super::transport::{Connection, Tls};
 
 /// graphd's Service, at its cluster IP. Only real nodes have a kube-proxy to make that answer.
@@ -50,6 +52,18 @@ impl GraphClient {
         let port = ports.find(|port| port.name.as_deref() == Some("thrift"));
         let port = port.context("graphd's Service has no thrift port")?.port.try_into()?;
         Ok(QueryService { name, address: SocketAddr::new(ip, port), tls: self.tls.clone() })
+    }
+
+    /// Like [`Self::query_service`], but straight to each graphd pod.
+    pub async fn each_graphd(&self) -> Result<Vec<QueryService>> {
+        let (service, mut each) = (self.query_service().await?, Vec::new());
+        for pod in self.pods.list(&ListParams::default().labels(&self.selector("graphd"))).await? {
+            let port = thrift_port(&pod).context("a graphd has no thrift port")?;
+            let ip = pod.status.and_then(|it| it.pod_ip).context("a graphd has no address")?;
+            let address = SocketAddr::new(ip.parse()?, port);
+            each.push(QueryService { address, ..service.clone() });
+        }
+        Ok(each)
     }
 }
 

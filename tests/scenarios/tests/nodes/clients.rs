@@ -17,6 +17,10 @@ pub(crate) async fn connect(real: &RealCluster, copies: i32) -> Result<Keys> {
 /// Creates a space with nGQL, and writes its first rows.
 pub(crate) async fn fill(real: &RealCluster, copies: i32) -> Result<Data> {
     let keys = connect(real, copies).await?;
+    // Each graphd learns of the new schema at its own next heartbeat, so this waits for them all.
+    for graphd in real.graph.each_graphd().await? {
+        graphd.create_keys(SPACE, PARTITIONS, copies).await?;
+    }
     let service = real.graph.query_service().await?;
     let described = service.execute(&format!("DESCRIBE SPACE {SPACE}")).await?;
     let id = described.first().and_then(|row| row.first()?.as_i64()).context("no space id")?;
