@@ -243,7 +243,9 @@ impl Action {
     /// Whether it may be taken only on facts that were read live in this pass.
     pub fn needs_live_facts(&self) -> bool {
         match self {
-            Self::DeleteWorkload { .. }
+            // Claims that a cache has yet to show decide whether it may be made, and how large.
+            Self::CreateWorkload { .. }
+            | Self::DeleteWorkload { .. }
             | Self::ScaleWorkload { .. }
             | Self::DeletePod { .. }
             | Self::EvictPod { .. }
@@ -253,8 +255,6 @@ impl Action {
             | Self::MoveData { .. }
             | Self::RecoverJob { .. }
             | Self::RemoveFinalizer => true,
-            // Claims that a cache has yet to show would make it too small.
-            Self::CreateWorkload { component, .. } => *component == Component::Storaged,
             _ => false,
         }
     }

@@ -11,6 +11,7 @@ use crate::{
 };
 
 pub(super) fn keep(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
+    let mut writes = Vec::new();
     for component in Component::ALL {
         let key = (Kind::PodDisruptionBudget, p.desired.names.workload(component));
         let live = p.seen.objects.others.get(&key);
@@ -44,15 +45,12 @@ pub(super) fn keep(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) {
         if is_current || members == 0 {
             continue;
         }
-        // It must be shut before the job that it protects is submitted.
-        let write = Action::WriteBudget { component, min_available };
-        let submits = |step: &&mut Vec<Action>| {
-            matches!(step.last(), Some(Action::MoveData { .. } | Action::RecoverJob { .. }))
-        };
-        match p.plan.steps.iter_mut().find(submits) {
-            Some(step) => step.insert(0, write),
-            None => p.act(write),
-        }
+        writes.push(Action::WriteBudget { component, min_available });
+    }
+    // The budgets must be shut before the jobs that they protect are submitted.
+    match storage.filter(|storage| !storage.submissions.is_empty()) {
+        Some(storage) => p.act_in_order(writes.into_iter().chain(storage.submissions.clone())),
+        None => writes.into_iter().for_each(|write| p.act(write)),
     }
 }
 

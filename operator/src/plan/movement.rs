@@ -26,6 +26,8 @@ pub(super) struct Storage<'a> {
     refused: bool,
     /// Whether data moves, or will by this plan.
     pub(super) moving: bool,
+    /// The data jobs to submit, once the disruption budgets are shut.
+    pub(super) submissions: Vec<Action>,
 }
 
 impl Storage<'_> {
@@ -109,8 +111,7 @@ pub(super) fn steer<'a>(
 
     jobs.probe_stalled(p, &gate.submissions);
     let moving = jobs.data_is_moving() || !gate.submissions.is_empty();
-    p.act_in_order(gate.submissions);
-    Storage { catalogue, jobs, refused, moving }
+    Storage { catalogue, jobs, refused, moving, submissions: gate.submissions }
 }
 
 /// The job for each space that leaving hosts have data of, and why the scale-in is refused, if it is.

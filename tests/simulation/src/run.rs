@@ -27,6 +27,8 @@ pub struct Stats {
     pub writes: u64,
     /// Simulated time.
     pub time: Duration,
+    /// A digest of every write and its time, and of every finding.
+    pub digest: u64,
 }
 
 impl AddAssign for Stats {
@@ -36,6 +38,7 @@ impl AddAssign for Stats {
         self.passes += other.passes;
         self.writes += other.writes;
         self.time += other.time;
+        self.digest = self.digest.wrapping_add(other.digest);
     }
 }
 
@@ -83,6 +86,7 @@ impl Story {
             passes: world.operator.passes,
             writes: world.operator.writes,
             time: world.now,
+            digest: std::hash::Hasher::finish(&world.operator.digest),
         };
         world.violation.map_or(Ok(stats), Err)
     }

@@ -26,6 +26,9 @@ struct Options {
     /// Do not shrink the stories that fail.
     #[arg(long)]
     whole: bool,
+    /// Print a digest of each story's writes, to show that a change leaves the planner's behaviour alone.
+    #[arg(long, conflicts_with_all = ["threads", "failures", "rule", "seed"])]
+    digests: bool,
     /// Replay this one seed with a trace, shrunk if it fails.
     #[arg(long, conflicts_with_all = ["runs", "from", "threads", "failures", "rule"])]
     seed: Option<u64>,
@@ -33,7 +36,11 @@ struct Options {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let passed = options.seed.map_or_else(|| run(&options), |seed| replay(seed, options.whole));
+    let passed = match options.seed {
+        Some(seed) => replay(seed, options.whole),
+        None if options.digests => print_digests(&options),
+        None => run(&options),
+    };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
@@ -59,6 +66,19 @@ fn run(options: &Options) -> bool {
         stats.time.as_secs() / 3600,
     );
     failures == 0
+}
+
+fn print_digests(options: &Options) -> bool {
+    let mut passed = true;
+    for seed in options.from..options.from.saturating_add(options.runs) {
+        let result = Story::random(seed).run();
+        passed &= result.is_ok();
+        println!(
+            "{seed} {}",
+            result.map_or_else(|it| it.to_string(), |it| format!("{:016x}", it.digest))
+        );
+    }
+    passed
 }
 
 fn replay(seed: u64, whole: bool) -> bool {

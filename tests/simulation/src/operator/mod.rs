@@ -4,7 +4,12 @@ mod execute;
 mod observe;
 mod topology;
 
-use std::{cell::RefCell, sync::Arc, time::Duration};
+use std::{
+    cell::RefCell,
+    hash::{DefaultHasher, Hash},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::FutureExt;
 use nebula_crds::NebulaClusterStatus;
@@ -62,6 +67,7 @@ pub(crate) struct Operator {
     pub last_write: (Duration, String),
     /// Every action that was applied.
     pub actions: Vec<Action>,
+    pub digest: DefaultHasher,
 }
 
 impl Operator {
@@ -125,6 +131,7 @@ impl Pass<'_> {
             return Err(Failure::Transient("the operator is dead".into()));
         }
         operator.writes += 1;
+        (now, &what).hash(&mut operator.digest);
         let befalls = operator.mishaps.iter().find(|(write, _)| *write == operator.writes);
         let mishap = befalls.map(|(_, mishap)| *mishap);
         let result = match mishap {
@@ -193,6 +200,9 @@ impl Pass<'_> {
             pass.world.record(verdict);
             Ok(())
         };
+        for finding in &status.findings {
+            (&finding.severity, &finding.message).hash(&mut self.world.operator.digest);
+        }
         let what = if self.world.traces { summary(status) } else { "write status".into() };
         self.write(None, what, apply, observe::fold_resource)
     }
