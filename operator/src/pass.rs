@@ -159,7 +159,8 @@ pub async fn run_noting<W: World>(
     }
 
     let status = report::status(&desired, &seen, &plan, &stored);
-    let is_gone = seen.lifecycle.deleting && done.contains(&Action::RemoveFinalizer);
+    let is_gone = seen.lifecycle.deleting
+        && done.iter().any(|it| matches!(it, Action::RemoveFinalizer { .. }));
     if status != stored && !is_gone {
         match age(STATUS_WRITTEN)
             .and_then(|age| progress_interval(&desired, &plan).checked_sub(age))

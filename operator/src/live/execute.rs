@@ -45,7 +45,7 @@ impl Session {
             |key: &str, value: Value| json!({ "metadata": { "annotations": { key: value } } });
         let storaged = |ordinal: &u32| desired.host(Storaged, *ordinal);
         match action {
-            Action::AddFinalizer | Action::RemoveFinalizer => {
+            Action::AddFinalizer | Action::RemoveFinalizer { .. } => {
                 self.set_finalizer(*action == Action::AddFinalizer).await.map_err(|halt| match halt
                 {
                     Halt::Api(error) => error.into(),
@@ -107,7 +107,7 @@ impl Session {
                 .await
             }
 
-            Action::CreateWorkload { component, replicas } => {
+            Action::CreateWorkload { component, replicas, .. } => {
                 self.create(
                     &workload_key(component),
                     &render::stateful_set(
@@ -119,7 +119,7 @@ impl Session {
                 )
                 .await
             }
-            Action::ScaleWorkload { component, uid, generation, replicas } => {
+            Action::ScaleWorkload { component, uid, generation, replicas, .. } => {
                 let edit = |live: &mut Value| live["spec"]["replicas"] = json!(replicas);
                 self.update(&workload_key(component), uid, Some(*generation), edit).await
             }
@@ -144,7 +144,7 @@ impl Session {
                     })?,
                 )
             }
-            Action::DeleteWorkload { component, uid } => {
+            Action::DeleteWorkload { component, uid, .. } => {
                 // In the foreground, so that it is not made again while its old pods are stopping.
                 let options =
                     json!({ "preconditions": { "uid": uid }, "propagationPolicy": "Foreground" });
@@ -220,19 +220,19 @@ impl Session {
                 let size = json!({ "spec": { "resources": { "requests": { "storage": template.quantity() } } } });
                 self.merge(&claim_key(claim), &claim.identity.uid, size).await
             }
-            Action::DeleteClaim { claim } => {
+            Action::DeleteClaim { claim, .. } => {
                 self.delete(&claim_key(claim), json!({ "preconditions": exactly(&claim.identity) }))
                     .await
             }
 
-            Action::RegisterHost { ordinal, zone } => {
+            Action::RegisterHost { ordinal, zone, .. } => {
                 self.register(storaged(ordinal), zone.clone()).await
             }
-            Action::DropHost { ordinal } => {
+            Action::DropHost { ordinal, .. } => {
                 Ok(self.meta.drop_host(storaged(ordinal)).await.map(drop)?)
             }
             Action::AddZoneToSpace { space, zone } => self.add_zone(space, zone).await,
-            Action::MoveData { space, across_zones, emptying } => {
+            Action::MoveData { space, across_zones, emptying, .. } => {
                 self.move_data(space, *across_zones, emptying.iter().map(storaged).collect()).await
             }
             Action::Probe { space, across_zones } => {
@@ -241,7 +241,7 @@ impl Session {
             Action::StopJob { space, job } => {
                 Ok(self.meta.stop_job(JobRef { space: space.id, job: *job }).await.map(drop)?)
             }
-            Action::RecoverJob { space, job } => {
+            Action::RecoverJob { space, job, .. } => {
                 self.recover(JobRef { space: space.id, job: *job }).await
             }
             Action::BalanceLeaders { space } => self.balance_leaders(space).await,

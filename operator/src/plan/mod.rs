@@ -1,50 +1,43 @@
 //! Decides what to do next. It has no client and no clock: values go in and values come out.
 //!
 //! Progress is derived from the world each time, so the operator may die between any two writes.
-//! Each module is one operation; a wait in one holds up only those that depend on it.
+//!
+//! ```text
+//! ops     what to do next: scale, restart, rebuild, suspend, ...
+//! rules   whether it is safe; the only code that can build a destructive action
+//! assess  conclusions from the facts: who is a member, what is out of date, what the jobs can do
+//! ```
+//!
+//! Each layer uses only those below it.
 
-mod action;
-mod adopt;
-mod balance;
-mod budgets;
-mod claims;
-mod deadlines;
-mod drain;
-mod flags;
-mod guards;
-mod jobs;
-mod last_copy;
-mod leaders;
-mod lifecycle;
-mod movement;
-mod notices;
-mod objects;
-mod pending;
-mod planner;
+mod assess;
+mod blocked;
+mod list;
+mod ops;
 mod reason;
-mod rebuild;
-mod register;
-mod returning;
-mod roll;
-mod scale;
-mod spin;
-mod stale;
-mod submit;
-mod template;
-mod volumes;
-mod zones;
+mod rules;
+mod severity;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub use action::*;
+pub use assess::jobs::probe_host;
+use assess::{Cluster, assess};
+pub use blocked::{BalanceWait, Blocked, RebuildStep, RestartStep, SuspendWait, Why};
+pub use list::List;
 use nebula_crds::{Component, Ledger, Movement};
-use planner::Planner;
-pub use reason::{List, Reason, Severity};
-pub use returning::returning_pods;
+use ops::planner::{Draft, Planner};
+pub use ops::returning::returning_pods;
+pub use reason::Reason;
+pub use rules::{
+    action::{Action, ClaimRef, LabelChange, PodRef, SpaceRef, TemplateChange},
+    permit::Permit,
+};
+pub use severity::Severity;
 
 use crate::{
     desired::{Desired, PerComponent},
     facts::{Need, Needs, Observed, Timers},
+    names::Names,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -71,92 +64,99 @@ impl Plan {
 }
 
 pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
-    let mut p = Planner::new(desired, seen);
-    if seen.lifecycle.deleting {
-        lifecycle::delete(&mut p);
-    } else if let Some(refusal) = guards::refusal(&p) {
-        p.say(refusal);
-        release_gated_pods(&mut p);
-    } else if !adopt::take_over(&mut p) {
-        operate(&mut p);
-    }
+    let cluster = assess(desired, seen);
+    let mut is_running = false;
+    let mut draft = Planner::run(&cluster, |p| {
+        if seen.lifecycle.deleting {
+            ops::delete::delete(p);
+        } else if let Some(refusal) = rules::same_catalogue::refusal(&cluster) {
+            p.say(refusal);
+            ops::returning::release(p);
+        } else {
+            is_running = ops::operate(p);
+        }
+    });
+    let applying = still_applying(&desired.names, &draft.steps).filter(|_| is_running);
+    draft.reasons.extend(applying.filter(|reason| !draft.reasons.contains(reason)));
+    hold_if_asked(&cluster, &mut draft);
+    let stalled =
+        if desired.spec.paused == Some(true) { Vec::new() } else { stalled(&cluster, &draft) };
 
-    let holds =
-        [adopt::awaits_consent(&p), (desired.spec.paused == Some(true)).then_some(Reason::Paused)];
-    for hold in holds.into_iter().flatten() {
-        p.plan.reasons.insert(0, hold);
-        p.plan.steps.clear();
-        p.plan.ledger = seen.status.ledger.clone();
-    }
-    if desired.spec.paused == Some(true) {
-        release_gated_pods(&mut p);
-    } else {
-        deadlines::find_stalled(&mut p);
-    }
-    if desired.spec.paused == Some(true) && desired.stop_jobs && adopt::awaits_consent(&p).is_none()
-    {
-        lifecycle::stop_jobs(&mut p);
-    }
+    let Draft { steps, mut reasons, ledger, movement } = draft;
     if !seen.extra.unsupported.is_empty() {
-        p.say(Reason::Unsupported(seen.extra.unsupported.iter().cloned().collect()));
+        reasons.push(Reason::Unsupported(seen.extra.unsupported.iter().cloned().collect()));
     }
-    p.plan.reasons.extend(Reason::of_shards(&seen.status.shards));
-    if p.plan.actions().any(Action::needs_live_facts) || turns_ready(&p) {
-        p.plan.needs.insert(Need::Live);
+    reasons.extend(Reason::of_shards(&seen.status.shards));
+    let (mut needs, timers) = (cluster.asked.needs.take(), cluster.asked.timers.take());
+    if cluster.asked.has_permit.get() || turns_ready(seen, &reasons) {
+        needs.insert(Need::Live);
     }
-    p.plan
+    let stale = if is_running { cluster.stale } else { PerComponent::default() };
+    Plan { steps, reasons, stalled, ledger, timers, needs, stale, movement }
 }
 
-fn release_gated_pods(p: &mut Planner<'_>) {
-    let releases = returning_pods(&p.desired.names.cluster, &p.seen.objects, &p.seen.status);
-    for (pod, zone) in releases {
-        p.act(Action::LiftGate { pod, zones: vec![zone] });
+/// A cluster that is paused or not adopted yet keeps its reasons, which show what would be done,
+/// and loses its steps.
+fn hold_if_asked(cluster: &Cluster<'_>, draft: &mut Draft) {
+    let not_adopted = ops::adopt::awaits_consent(cluster);
+    let is_paused = cluster.desired.spec.paused == Some(true);
+    if not_adopted.is_none() && !is_paused {
+        return;
     }
+    cluster.asked.has_permit.set(false);
+    let allowed = Planner::run(cluster, |p| {
+        if is_paused {
+            ops::returning::release(p);
+        }
+        if not_adopted.is_none() && cluster.desired.stop_jobs {
+            ops::job_upkeep::stop_running_jobs(p);
+        }
+    });
+    (draft.steps, draft.ledger) = (allowed.steps, allowed.ledger);
+    draft.reasons.splice(..0, is_paused.then_some(Reason::Paused).into_iter().chain(not_adopted));
+}
+
+/// A generation is not reached while a write that it calls for is still to be seen.
+fn still_applying(names: &Names, steps: &[Vec<Action>]) -> Option<Reason> {
+    let written = steps.iter().flatten().filter_map(|action| match action {
+        Action::WriteObject { key, .. } | Action::DeleteObject { key, .. } => Some(key.1.clone()),
+        Action::WriteFlagFiles { component, .. }
+        | Action::CreateWorkload { component, .. }
+        | Action::ScaleWorkload { component, .. }
+        | Action::WriteTemplate { component, .. } => Some(names.workload(*component)),
+        Action::WriteBudget { .. } => Some("disruption budgets".into()),
+        Action::WriteZoneMap { component, .. } => Some(names.zone_map(*component)),
+        Action::RelabelPod { .. } | Action::RelabelClaim { .. } => Some("labels".into()),
+        Action::MarkClaim { .. } => Some("claim annotations".into()),
+        _ => None,
+    });
+    let written: BTreeSet<_> = written.collect();
+    (!written.is_empty()).then(|| Reason::Applying(written.into_iter().collect()))
+}
+
+/// The waits that have passed their deadline. A wait's message names what it waits for, so a
+/// changed message is progress. So is a partition that has moved or caught up, because most waits
+/// are behind that work.
+fn stalled(cluster: &Cluster<'_>, draft: &Draft) -> Vec<Reason> {
+    let moved = draft.movement.map(|movement| (movement.moved, movement.left));
+    let pods = cluster.objects(Component::Storaged).pods.iter();
+    let catching_up = pods.filter(|(_, pod)| pod.caught_up.is_none());
+    let caught_up: usize =
+        catching_up.map(|(o, _)| cluster.seen.extra.raft.copies_caught_up(*o)).sum();
+    let is_stalled = |reason: &&Reason| {
+        let lasted = || cluster.lasted(("stalled", reason.to_string(), moved, caught_up));
+        reason.deadline().is_some_and(|deadline| lasted() >= deadline)
+    };
+    draft.reasons.iter().filter(is_stalled).cloned().collect()
 }
 
 /// Scripts go on when they see Ready, so a cache that lags must not be what says it.
-fn turns_ready(p: &Planner<'_>) -> bool {
-    let status = &p.seen.status;
-    let was_ready = status.is("Ready") && status.observed_generation == p.seen.lifecycle.generation;
+fn turns_ready(seen: &Observed, reasons: &[Reason]) -> bool {
+    let status = &seen.status;
+    let was_ready = status.is("Ready") && status.observed_generation == seen.lifecycle.generation;
     let allows_ready = |reason: &Reason| {
         reason.severity() == Severity::Notice
             && !matches!(reason, Reason::Suspended | Reason::NotAdopted(_))
     };
-    !was_ready && p.plan.reasons.iter().all(allows_ready)
-}
-
-fn operate(p: &mut Planner<'_>) {
-    lifecycle::keep_finalizer(p);
-    let suspended = p.desired.spec.suspend == Some(true) && lifecycle::suspend(p);
-    objects::write(p);
-    if suspended {
-        return release_gated_pods(p);
-    }
-
-    let zoning = zones::Zoning::of(p);
-    for component in Component::ALL {
-        stale::find(p, component);
-        pending::explain(p, component);
-    }
-    let storage =
-        register::trusted_catalogue(p).map(|catalogue| movement::steer(p, catalogue, &zoning));
-    for component in Component::ALL {
-        let replicas = scale::replicas(p, component, storage.as_ref());
-        template::write(p, component, replicas, &zoning);
-        claims::delete_unused(p, component, storage.as_ref());
-        stale::replace_idle(p, component);
-        zones::place(p, component, &zoning);
-        volumes::resize(p, component);
-        objects::relabel(p, component);
-        flags::set(p, component);
-    }
-    zones::review(p, &zoning);
-    rebuild::lost_members(p, storage.as_ref());
-    roll::restart_next(p, storage.as_ref());
-    if let Some(storage) = &storage {
-        leaders::balance(p, storage);
-    }
-    budgets::keep(p, storage.as_ref());
-    objects::announce(p);
-    notices::add(p);
+    !was_ready && reasons.iter().all(allows_ready)
 }

@@ -1,39 +1,11 @@
 //! Why something waits or is refused. A variant's name is the condition's reason, and is kept for good.
 
-use std::{fmt, time::Duration};
-
 use nebula_crds::Component;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
-pub enum Severity {
-    /// A person must act.
-    Degraded,
-    /// Something is happening or awaited.
-    Progressing,
-    /// Worth knowing. The cluster can be Ready all the same.
-    Notice,
-}
-
-/// Some names, of which a message shows the first few.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct List(pub Vec<String>);
-
-impl fmt::Display for List {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 6;
-        f.write_str(&self.0[..self.0.len().min(SHOWN)].join(", "))?;
-        match self.0.len().saturating_sub(SHOWN) {
-            0 => Ok(()),
-            more => write!(f, " and {more} more"),
-        }
-    }
-}
-
-impl FromIterator<String> for List {
-    fn from_iter<I: IntoIterator<Item = String>>(names: I) -> Self {
-        Self(names.into_iter().collect())
-    }
-}
+use super::{
+    blocked::{BalanceWait, Blocked, RebuildStep, RestartStep, SuspendWait},
+    list::List,
+};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Reason {
@@ -70,7 +42,7 @@ pub enum Reason {
     #[error("the cluster is being deleted")]
     Deleting,
     #[error("waiting for {0} before the pods go")]
-    Suspending(String),
+    Suspending(SuspendWait),
     #[error("the pods are gone and the data is kept; unset spec.suspend to resume")]
     Suspended,
     #[error("{0} has no data volume, so suspending would lose its data; unset spec.suspend")]
@@ -202,7 +174,7 @@ pub enum Reason {
     #[error("spreading data over the hosts: {moved} partition copies moved, {left} left")]
     Balancing { moved: u32, left: u32 },
     #[error("balancing waits for {0}")]
-    BalanceWaits(String),
+    BalanceWaits(BalanceWait),
     #[error("waiting for job {job} in space `{space}`")]
     WaitingForJob { space: String, job: i32 },
     #[error(
@@ -237,7 +209,7 @@ pub enum Reason {
 
     // Restarts.
     #[error("restarting {component}, {left} to go: {step}")]
-    Restarting { component: Component, left: usize, step: String },
+    Restarting { component: Component, left: usize, step: RestartStep },
     #[error("waiting for {0} to catch up")]
     CatchingUp(List),
     #[error(
@@ -330,9 +302,9 @@ pub enum Reason {
     #[error("the node with the volume of {pod} is lost; {remedy}")]
     MemberLost { pod: String, remedy: &'static str },
     #[error("{pod} is not rebuilt: {why}")]
-    RebuildRefused { pod: String, why: String },
+    RebuildRefused { pod: String, why: Blocked },
     #[error("rebuilding {pod} on empty volumes: {step}")]
-    Rebuilding { pod: String, step: String },
+    Rebuilding { pod: String, step: RebuildStep },
 }
 
 fn remedy(least: Option<u32>) -> String {
@@ -350,105 +322,19 @@ impl Reason {
         (shards.len() > 1).then(|| Self::ShardOverlap(List(shards.to_vec())))
     }
 
-    pub fn code(&self) -> &'static str {
-        self.into()
-    }
-
-    pub fn severity(&self) -> Severity {
-        use Reason::*;
-        match self {
-            MetaUnreachable { overdue, .. }
-            | PodsStarting { overdue, .. }
-            | OpeningData { overdue, .. }
-            | NoRoom { overdue, .. }
-            | NoNodeInZone { overdue, .. }
-            | VolumeNodeUnavailable { overdue, .. }
-            | HostsOffline { overdue, .. } => {
-                if *overdue {
-                    Severity::Degraded
-                } else {
-                    Severity::Progressing
-                }
-            }
-            _ if self.deadline().is_some() => Severity::Progressing,
-            Paused
-            | Suspended
-            | NotAdopted(_)
-            | FeaturesOff(_)
-            | Unsupported(_)
-            | ShardOverlap(_)
-            | SizeUnknown(_)
-            | UnevenZones(_)
-            | MajorityExposed { .. }
-            | RestartInterrupts(_)
-            | LeavingNode(_)
-            | BudgetYielded { .. }
-            | VersionChanging { .. }
-            | VersionsDiffer(_)
-            | VersionNotPinned(_)
-            | UnknownFlags { .. }
-            | TemporaryData(_)
-            | VolumeTooSmall { .. }
-            | LogVolumeWillFill { .. }
-            | VolumesDiffer(_)
-            | FlagDrift { lasting: false, .. } => Severity::Notice,
-            _ => Severity::Degraded,
-        }
-    }
-
-    /// How long this wait may go without progress before it is Degraded. `None` if it is no wait, or
-    /// has an `overdue` field, which follows `spec.storaged.pendingGracePeriod`.
-    pub fn deadline(&self) -> Option<Duration> {
-        use Reason::*;
-        match self {
-            // Kubernetes or a running daemon does these within moments.
-            Adopting
-            | Applying(_)
-            | Deleting
-            | Retrying { .. }
-            | SettingFlags { .. }
-            | WaitingForClaims(_) => Some(Duration::from_mins(10)),
-            // These can be behind the copy of one large partition, which shows no progress.
-            Suspending(_)
-            | PodsLeaving(_)
-            | Registering(_)
-            | DeletingClaims(_)
-            | Draining { .. }
-            | Unregistering(_)
-            | Balancing { .. }
-            | BalanceWaits(_)
-            | WaitingForJob { .. }
-            | BalancingLeaders
-            | JoiningZone { .. }
-            | Restarting { .. }
-            | CatchingUp(_)
-            | GrowingVolumes(_)
-            | Rebuilding { .. } => Some(Duration::from_hours(1)),
+    /// The Degraded finding of a cause that only a person can remove. A deleted claim has none,
+    /// because `ClaimsTerminating` reports it whether or not a restart is due.
+    pub(super) fn of_blocked(blocked: &Blocked) -> Option<Self> {
+        match blocked.clone() {
+            Blocked::LastCopy(pod) => Some(Self::RestartWouldLoseData(List(vec![pod]))),
+            Blocked::VolumeCannotMove(pod) => Some(Self::VolumeCannotMove(pod)),
+            Blocked::ForeignHost { pod, host } => Some(Self::ForeignHostUnchecked { pod, host }),
             _ => None,
         }
     }
 
-    /// Whether what it waits for happens in NebulaGraph, where no watch would tell us.
-    pub fn needs_polling(&self) -> bool {
-        use Reason::*;
-        matches!(
-            self,
-            MetaUnreachable { .. }
-                | Suspending(_)
-                | Retrying { .. }
-                | Registering(_)
-                | HostsOffline { overdue: false, .. }
-                | Draining { .. }
-                | Unregistering(_)
-                | Balancing { .. }
-                | WaitingForJob { .. }
-                | BalancingLeaders
-                | Restarting { .. }
-                | CatchingUp(_)
-                | LeavingNode(_)
-                | SettingFlags { .. }
-                | Rebuilding { .. }
-        )
+    pub fn code(&self) -> &'static str {
+        self.into()
     }
 }
 

@@ -15,7 +15,7 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
     let host = |ordinal: &u32| names.pod(Storaged, *ordinal);
     match action {
         Action::AddFinalizer => "add the finalizer".into(),
-        Action::RemoveFinalizer => "remove the finalizer".into(),
+        Action::RemoveFinalizer { .. } => "remove the finalizer".into(),
         Action::WriteObject { key: (kind, name), .. } => format!("write {kind} {name}"),
         Action::AdoptObject { key: (kind, name), .. } => format!("adopt {kind} {name}"),
         Action::DeleteObject { key: (kind, name), .. } => format!("delete {kind} {name}"),
@@ -28,7 +28,7 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
         Action::WriteZoneMap { component, .. } => {
             format!("write ConfigMap {}", names.zone_map(*component))
         }
-        Action::CreateWorkload { component, replicas } => {
+        Action::CreateWorkload { component, replicas, .. } => {
             format!("create StatefulSet {} with {replicas} pods", names.workload(*component))
         }
         Action::ScaleWorkload { component, replicas, .. } => {
@@ -63,7 +63,7 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
         }
         Action::RelabelPod { pod: target, .. } => format!("relabel {}", pod(target)),
         Action::DeletePod { pod: target, why, .. } => format!("replace {}, as {why}", pod(target)),
-        Action::EvictPod { pod: target, why } => format!("restart {}, as {why}", pod(target)),
+        Action::EvictPod { pod: target, why, .. } => format!("restart {}, as {why}", pod(target)),
         Action::CreateClaim { component, ordinal, template } => {
             format!("create claim {}", names.claim(&template.name, *component, *ordinal))
         }
@@ -74,12 +74,12 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
         Action::GrowClaim { claim: target, template } => {
             format!("grow claim {} to {}", claim(target), template.quantity())
         }
-        Action::DeleteClaim { claim: target } => format!("delete claim {}", claim(target)),
-        Action::RegisterHost { ordinal, zone: None } => format!("register {}", host(ordinal)),
-        Action::RegisterHost { ordinal, zone: Some(zone) } => {
+        Action::DeleteClaim { claim: target, .. } => format!("delete claim {}", claim(target)),
+        Action::RegisterHost { ordinal, zone: None, .. } => format!("register {}", host(ordinal)),
+        Action::RegisterHost { ordinal, zone: Some(zone), .. } => {
             format!("register {} in zone {zone}", host(ordinal))
         }
-        Action::DropHost { ordinal } => format!("unregister {}", host(ordinal)),
+        Action::DropHost { ordinal, .. } => format!("unregister {}", host(ordinal)),
         Action::AddZoneToSpace { space, zone } => {
             format!("add zone {zone} to space `{}`", space.name)
         }
@@ -97,7 +97,9 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
             format!("ask whether the job in space `{}` still runs", space.name)
         }
         Action::StopJob { space, job } => format!("stop job {job} in space `{}`", space.name),
-        Action::RecoverJob { space, job } => format!("recover job {job} in space `{}`", space.name),
+        Action::RecoverJob { space, job, .. } => {
+            format!("recover job {job} in space `{}`", space.name)
+        }
         Action::BalanceLeaders { .. } => "balance leaders".into(),
         Action::HandOverLeaders { ordinal, to } => {
             format!("hand over {} leaders from {}", to.len(), host(ordinal))

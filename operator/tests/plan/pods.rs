@@ -151,13 +151,13 @@ fn graphds_budget_leaves_out_pods_with_no_room_and_keeps_the_last_one() {
 #[test]
 fn the_finalizer_is_held_only_while_claims_are_to_be_deleted() {
     for (reclaim, held, expected) in [
-        (false, true, Some(Action::RemoveFinalizer)),
-        (true, false, Some(Action::AddFinalizer)),
+        (false, true, Some("RemoveFinalizer")),
+        (true, false, Some("AddFinalizer")),
         (true, true, None),
     ] {
         let mut cluster = Cluster::running(json!({ "enablePVReclaim": reclaim }), 3);
         cluster.seen.lifecycle.has_finalizer = held;
-        assert_eq!(cluster.plan().actions().next(), expected.as_ref());
+        assert_eq!(cluster.plan().actions().next().map(<&str>::from), expected);
     }
 }
 

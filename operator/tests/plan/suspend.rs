@@ -126,7 +126,7 @@ fn deleting_a_cluster_leaves_the_claims_that_it_never_used() {
     (cluster.seen.lifecycle.deleting, cluster.seen.lifecycle.has_finalizer) = (true, true);
     let plan = cluster.plan();
     let deleted = plan.actions().filter_map(|action| match action {
-        Action::DeleteClaim { claim } => Some(claim.ordinal),
+        Action::DeleteClaim { claim, .. } => Some(claim.ordinal),
         _ => None,
     });
     assert_eq!(Vec::from_iter(deleted), [0, 1, 2, 0, 1, 2]);

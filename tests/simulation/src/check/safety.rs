@@ -34,24 +34,24 @@ impl World {
                 }
                 going.try_for_each(|ordinal| self.is_drained(ordinal, "scaled away"))
             }
-            Action::CreateWorkload { component: Storaged, replicas } => {
+            Action::CreateWorkload { component: Storaged, replicas, .. } => {
                 let claims = self.kubernetes.of(Storaged).claims.range(*replicas..);
                 let mut holders = claims.map(|(o, _)| *o).filter(|o| self.placed_on(*o) > 0);
                 holders.try_for_each(|ordinal| self.is_drained(ordinal, "left without a pod"))
             }
             Action::DeleteWorkload { component, .. } => DrainFirst
                 .demands(spec.suspend, format_args!("the {component} StatefulSet was deleted")),
-            Action::DeleteClaim { claim } if claim.component == Metad => {
+            Action::DeleteClaim { claim, .. } if claim.component == Metad => {
                 DrainFirst.broken("a claim of metad was deleted")
             }
-            Action::DeleteClaim { claim } => self.may_delete_claim(claim.ordinal, raced),
+            Action::DeleteClaim { claim, .. } => self.may_delete_claim(claim.ordinal, raced),
             Action::DeleteObject { key, .. } => {
                 let object = self.kubernetes.objects.others.get(key);
                 let is_ours = object.is_none_or(|one| one.owner.as_deref() == Some(CLUSTER_UID));
                 OnlyOurs.demands(is_ours, format_args!("someone else's {key:?} was deleted"))
             }
             Action::RegisterHost { ordinal, .. } => self.may_register(*ordinal),
-            Action::DropHost { ordinal } => {
+            Action::DropHost { ordinal, .. } => {
                 enough_hosts(self)?;
                 self.may_drop(*ordinal, raced)
             }
@@ -62,7 +62,7 @@ impl World {
                 }
                 self.may_start_job(space.id, None)
             }
-            Action::RecoverJob { space, job } => self.may_start_job(space.id, Some(*job)),
+            Action::RecoverJob { space, job, .. } => self.may_start_job(space.id, Some(*job)),
             Action::DeletePod { pod, .. } | Action::EvictPod { pod, .. } => {
                 self.keeps_majority((pod.component, pod.ordinal), false)
             }

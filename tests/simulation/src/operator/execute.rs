@@ -82,7 +82,7 @@ impl World {
         action: &Action,
     ) -> Written {
         match action {
-            Action::CreateWorkload { component, replicas } => {
+            Action::CreateWorkload { component, replicas, .. } => {
                 require(self.kubernetes.of(*component).workload.is_none())?;
                 let workload = Workload {
                     uid: self.kubernetes.new_identity().uid,
@@ -100,7 +100,7 @@ impl World {
                 let template = template(desired, spec, *component, None);
                 self.set_templates(*component, Set { template, last_good: None, observed: None });
             }
-            Action::ScaleWorkload { component, uid, generation, replicas } => {
+            Action::ScaleWorkload { component, uid, generation, replicas, .. } => {
                 let workload = self.workload(*component, uid, Some(*generation))?;
                 (workload.replicas, workload.generation) = (*replicas, generation + 1);
             }
@@ -127,7 +127,7 @@ impl World {
                 let asked = workload.and_then(|w| w.restart_ordinal.take_if(|o| o == value));
                 require(asked.is_some())?;
             }
-            Action::DeleteWorkload { component, uid } => {
+            Action::DeleteWorkload { component, uid, .. } => {
                 self.workload(*component, uid, None)?.terminating = true;
             }
             _ => return self.apply_to_pod_or_claim(action),
@@ -212,7 +212,7 @@ impl World {
                 }
                 self.kubernetes.edit_claim(key, &claim.template, |c| c.requested = template.bytes);
             }
-            Action::DeleteClaim { claim } => {
+            Action::DeleteClaim { claim, .. } => {
                 let key = self.same_claim(claim, true)?;
                 self.kubernetes.edit_claim(key, &claim.template, |claim| claim.terminating = true);
             }
@@ -241,7 +241,7 @@ impl World {
         let nebula = &mut self.nebula;
         let data_job = |across| if across { JobKind::ZoneBalance } else { JobKind::DataBalance };
         let (space, kind, parameters) = match action {
-            Action::RegisterHost { ordinal, zone } => {
+            Action::RegisterHost { ordinal, zone, .. } => {
                 let hosts = [storaged(*ordinal).clone()];
                 let Some(zone) = zone else { return nebula.add_hosts(metad, &hosts) };
                 return match nebula.add_hosts_into_zone(metad, &hosts, zone, false) {
@@ -251,14 +251,14 @@ impl World {
                     reply => reply,
                 };
             }
-            Action::DropHost { ordinal } => {
+            Action::DropHost { ordinal, .. } => {
                 return nebula.drop_hosts(metad, &[storaged(*ordinal).clone()]);
             }
             Action::AddZoneToSpace { space, zone } => {
                 return nebula.alter_space(metad, &space.name, std::slice::from_ref(zone));
             }
             Action::StopJob { space, job } => return nebula.stop_job(metad, space.id, *job),
-            Action::RecoverJob { space, job } => {
+            Action::RecoverJob { space, job, .. } => {
                 return nebula.recover_jobs(metad, space.id, &[*job]).map(drop);
             }
             Action::HandOverLeaders { ordinal, to } => {
@@ -267,7 +267,7 @@ impl World {
                 }
                 return Ok(());
             }
-            Action::MoveData { space, across_zones, emptying } => {
+            Action::MoveData { space, across_zones, emptying, .. } => {
                 let hosts = emptying.iter().map(|ordinal| storaged(*ordinal).job_para());
                 (space, data_job(*across_zones), hosts.collect())
             }

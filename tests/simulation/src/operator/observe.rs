@@ -127,7 +127,7 @@ pub(super) fn fold(world: &World, action: &Action, cache: &mut Snapshot) {
         }
         Action::MarkClaim { claim, .. }
         | Action::GrowClaim { claim, .. }
-        | Action::DeleteClaim { claim } => {
+        | Action::DeleteClaim { claim, .. } => {
             fold_claim(claim.component, claim.ordinal, &claim.template);
         }
         Action::WriteObject { key, .. } | Action::DeleteObject { key, .. } => {

@@ -46,7 +46,7 @@ impl Projection<'_> {
         let others = &mut Arc::make_mut(&mut self.seen.objects).others;
         match action {
             Action::AddFinalizer => self.seen.lifecycle.has_finalizer = true,
-            Action::RemoveFinalizer => self.seen.lifecycle.has_finalizer = false,
+            Action::RemoveFinalizer { .. } => self.seen.lifecycle.has_finalizer = false,
 
             Action::WriteObject { key, dormant } | Action::AdoptObject { key, dormant } => {
                 let applied =
@@ -84,7 +84,7 @@ impl Projection<'_> {
                 self.objects(*component).zone_map = Some(map);
             }
 
-            Action::CreateWorkload { component, replicas } => {
+            Action::CreateWorkload { component, replicas, .. } => {
                 self.objects(*component).workload = Some(rendered(desired, *component, *replicas)?);
             }
             Action::ScaleWorkload { component, replicas, .. } => {
@@ -151,17 +151,17 @@ impl Projection<'_> {
             Action::GrowClaim { claim, template } => self.edit_claim(claim, |claim| {
                 (claim.requested, claim.capacity) = (template.bytes, template.bytes);
             }),
-            Action::DeleteClaim { claim } => {
+            Action::DeleteClaim { claim, .. } => {
                 self.edit_claim(claim, |claim| claim.terminating = true)
             }
 
-            Action::RegisterHost { ordinal, zone } => {
+            Action::RegisterHost { ordinal, zone, .. } => {
                 self.coming.insert((Component::Storaged, *ordinal));
                 self.placement().register(desired, *ordinal, zone.as_ref());
             }
-            Action::DropHost { ordinal } => self.placement().unregister(*ordinal),
+            Action::DropHost { ordinal, .. } => self.placement().unregister(*ordinal),
             Action::AddZoneToSpace { space, zone } => self.placement().add_zone(space.id, zone),
-            Action::MoveData { space, across_zones, emptying } => {
+            Action::MoveData { space, across_zones, emptying, .. } => {
                 return Ok(self.placement().move_data(space.id, *across_zones, emptying));
             }
             Action::BalanceLeaders { .. } => self.layout().balance_leaders(),

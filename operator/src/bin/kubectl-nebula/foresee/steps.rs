@@ -116,11 +116,11 @@ fn classify(desired: &Desired, action: &Action) -> Option<(String, String, Optio
             together(component.to_string())
         }
         Action::AdoptPod { pod, .. } | Action::RelabelPod { pod, .. } => of_pod(pod, String::new()),
-        Action::DeletePod { pod, why, .. } | Action::EvictPod { pod, why } => {
+        Action::DeletePod { pod, why, .. } | Action::EvictPod { pod, why, .. } => {
             of_pod(pod, why.to_string())
         }
         Action::SetFlags { pod, values } => of_pod(pod, format!("{values:?}")),
-        Action::GrowClaim { claim, .. } | Action::DeleteClaim { claim } => {
+        Action::GrowClaim { claim, .. } | Action::DeleteClaim { claim, .. } => {
             let size = match action {
                 Action::GrowClaim { template, .. } => template.quantity(),
                 _ => String::new(),
@@ -128,7 +128,7 @@ fn classify(desired: &Desired, action: &Action) -> Option<(String, String, Optio
             let target = names.claim(&claim.template, claim.component, claim.ordinal);
             (format!("{} {size}", claim.component), target, Some(claim.ordinal))
         }
-        Action::RegisterHost { ordinal, .. } | Action::DropHost { ordinal } => {
+        Action::RegisterHost { ordinal, .. } | Action::DropHost { ordinal, .. } => {
             (String::new(), names.pod(Storaged, *ordinal), Some(*ordinal))
         }
         Action::AddZoneToSpace { space, zone } => (zone.clone(), space.name.clone(), None),
@@ -162,7 +162,7 @@ fn summary(desired: &Desired, group: &Group) -> String {
         Action::DeletePod { pod, why, .. } => {
             format!("replace {}: {}", pods(pod.component), cause(*why, count))
         }
-        Action::EvictPod { pod, why } => {
+        Action::EvictPod { pod, why, .. } => {
             let pace = if count > 1 { ", one at a time" } else { "" };
             let hands_over = pod.component == Storaged
                 && desired.spec.storaged.enable_force_update != Some(true);
@@ -178,7 +178,7 @@ fn summary(desired: &Desired, group: &Group) -> String {
             let (claims, size) = (counted(count, "volume claim"), template.quantity());
             format!("grow {claims} of {} to {size}", pods(claim.component))
         }
-        Action::DeleteClaim { claim } => {
+        Action::DeleteClaim { claim, .. } => {
             format!("delete {} of {}", counted(count, "volume claim"), pods(claim.component))
         }
         Action::RegisterHost { .. } => format!("register {} with metad", pods(Storaged)),

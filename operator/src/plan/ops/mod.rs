@@ -1,0 +1,91 @@
+//! The operations. Each says what it wants next, asks the rules, and adds actions and reasons.
+//!
+//! A wait in one holds up only those that depend on it.
+
+pub(super) mod adopt;
+mod balance;
+mod budgets;
+mod claims;
+mod data_job;
+pub(super) mod delete;
+mod flags;
+mod idle;
+mod job_state;
+pub(super) mod job_upkeep;
+mod leaders;
+mod movement;
+mod notices;
+mod objects;
+mod pending;
+pub(super) mod planner;
+mod rebuild;
+mod register;
+mod restart;
+pub(super) mod returning;
+mod scale;
+mod spread;
+mod suspend;
+mod template;
+mod volumes;
+mod zones;
+
+use std::collections::BTreeSet;
+
+use nebula_crds::Component;
+use planner::Planner;
+
+use super::{assess::Zoning, rules::same_catalogue};
+use crate::desired::PerComponent;
+
+/// Returns whether the cluster is meant to run, and is not being adopted or suspended.
+pub(super) fn operate(p: &mut Planner<'_>) -> bool {
+    if adopt::take_over(p) {
+        return false;
+    }
+    delete::keep_finalizer(p);
+    let suspended = p.desired.spec.suspend == Some(true) && suspend::suspend(p);
+    objects::write(p);
+    if suspended {
+        returning::release(p);
+        return false;
+    }
+
+    let zoning = Zoning::of(p);
+    zoning.conflicts.iter().for_each(|conflict| p.say(conflict.clone()));
+    for component in Component::ALL {
+        idle::note_requests(p, component);
+        pending::explain(p, component);
+    }
+    let catalogue = same_catalogue::trusted_catalogue(p.cluster).map_err(|why| p.say(why)).ok();
+    let moves = catalogue.map(|catalogue| movement::plan_data_moves(p, catalogue, &zoning));
+    let storage = moves.as_ref().map(|moves| &moves.storage);
+
+    let template_in_force = PerComponent::from_fn(|component| {
+        let registering = match &moves {
+            Some(moves) if component == Component::Storaged => &moves.registering,
+            _ => &BTreeSet::new(),
+        };
+        let replicas = scale::replicas(p, component, storage);
+        let in_force = template::write(p, component, replicas, &zoning);
+        claims::delete_unused(p, component, storage, registering);
+        idle::replace_idle(p, component, in_force, registering);
+        zones::place(p, component, &zoning, in_force);
+        volumes::resize(p, component);
+        objects::relabel(p, component);
+        flags::set(p, component);
+        in_force
+    });
+    spread::review(p, &zoning);
+    let is_rebuilding = rebuild::lost_members(p, storage);
+    restart::restart_next(p, storage, &template_in_force);
+    if let Some(storage) = storage {
+        leaders::balance(p, storage, is_rebuilding);
+    }
+    budgets::keep(
+        p,
+        storage,
+        moves.as_ref().map(|moves| moves.submissions.clone()).unwrap_or_default(),
+    );
+    notices::add(p);
+    true
+}

@@ -1,0 +1,76 @@
+//! Removes graphd, storaged and metad in turn, and keeps their claims.
+
+use std::collections::BTreeSet;
+
+use nebula_crds::Component::{self};
+
+use super::{job_upkeep::JobUpkeep, planner::Planner, template};
+use crate::{
+    facts::Layout,
+    plan::{
+        blocked::SuspendWait,
+        reason::Reason,
+        rules::{
+            action::Action,
+            keep_data::{self, SuspendBlocked},
+            same_catalogue,
+        },
+    },
+    render::RunAs,
+};
+
+/// Returns false if that is refused, and the cluster goes on running.
+pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
+    let may_suspend = match keep_data::may_suspend(p.cluster) {
+        Ok(may_suspend) => may_suspend,
+        Err(SuspendBlocked::Refused(reason)) => {
+            p.say(reason);
+            return false;
+        }
+        Err(SuspendBlocked::DataMoving(jobs)) => {
+            JobUpkeep::default().tidy(p, &jobs, &BTreeSet::new());
+            p.say(Reason::Suspending(SuspendWait::DataMoving));
+            return true;
+        }
+        Err(SuspendBlocked::MovementUnknown) => {
+            same_catalogue::trusted_catalogue(p.cluster)
+                .err()
+                .into_iter()
+                .for_each(|why| p.say(why));
+            p.say(Reason::Suspending(SuspendWait::MovementUnknown));
+            return true;
+        }
+    };
+    let records = missing_records(p);
+    if !records.is_empty() {
+        p.act_in_order(records);
+        p.say(Reason::Suspending(SuspendWait::Recording));
+        return true;
+    }
+    let remains = |component: &Component| {
+        p.objects(*component).workload.is_some() || !p.objects(*component).pods.is_empty()
+    };
+    match Component::ALL.into_iter().rfind(remains) {
+        Some(component) => {
+            p.act_in_order(may_suspend.delete_workload(p.cluster, component));
+            p.say(Reason::Suspending(SuspendWait::Stopping(component)));
+        }
+        None => p.say(Reason::Suspended),
+    }
+    true
+}
+
+/// The ConfigMaps are all that will be left to show how the daemons ran.
+fn missing_records(p: &Planner<'_>) -> Vec<Action> {
+    let lacks_record = |component: &Component| {
+        p.objects(*component).flag_files.as_ref().is_some_and(|files| {
+            files.layout != Layout::wanted(p.desired, *component)
+                || files.run_as != RunAs::of(p.desired, p.seen, *component)
+        })
+    };
+    Component::ALL
+        .into_iter()
+        .filter(lacks_record)
+        .filter_map(|it| template::flag_files(p, it))
+        .collect()
+}

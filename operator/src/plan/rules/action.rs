@@ -1,0 +1,251 @@
+//! The writes that a plan can ask for. Each carries all that is needed to make it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use nebula_crds::Component;
+
+use super::permit::Permit;
+use crate::{
+    facts::{Claim, Identity, Membership, ObjectKey, Pod, Space},
+    plan::blocked::Why,
+    render::{ClaimTemplate, RunAs},
+};
+
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
+pub enum Action {
+    AddFinalizer,
+    RemoveFinalizer {
+        permit: Permit,
+    },
+
+    /// Creates or replaces a Service or an add-on.
+    WriteObject {
+        key: ObjectKey,
+        dormant: bool,
+    },
+    /// Takes an object of the official operator as it is.
+    AdoptObject {
+        key: ObjectKey,
+        dormant: bool,
+    },
+    DeleteObject {
+        key: ObjectKey,
+        uid: String,
+    },
+    WriteBudget {
+        component: Component,
+        min_available: u32,
+    },
+    /// Puts the current flag file under the keys in `write`, and removes those in `remove`.
+    WriteFlagFiles {
+        component: Component,
+        write: Vec<String>,
+        remove: Vec<String>,
+        runtime_flags: BTreeSet<String>,
+        run_as: RunAs,
+    },
+    WriteZoneMap {
+        component: Component,
+        entries: BTreeMap<String, String>,
+    },
+
+    CreateWorkload {
+        component: Component,
+        replicas: u32,
+        permit: Permit,
+    },
+    /// Fails if the StatefulSet has changed since `generation`.
+    ScaleWorkload {
+        component: Component,
+        uid: String,
+        generation: i64,
+        replicas: u32,
+        permit: Permit,
+    },
+    /// Fails if the StatefulSet has changed since `generation`. It restarts no pod.
+    WriteTemplate {
+        component: Component,
+        uid: String,
+        generation: i64,
+        change: TemplateChange,
+    },
+    ClearRestartOrdinal {
+        component: Component,
+        value: String,
+    },
+    DeleteWorkload {
+        component: Component,
+        uid: String,
+        permit: Permit,
+    },
+
+    /// Narrows a gated pod to `zones` and lets the scheduler have it.
+    LiftGate {
+        pod: PodRef,
+        zones: Vec<String>,
+    },
+    /// Records whether the pod was made from the spec as it is now.
+    AdoptPod {
+        pod: PodRef,
+        current: bool,
+    },
+    /// Records that a pod of an earlier operator has the spec's startup flags.
+    RecordStartupFlags {
+        pod: PodRef,
+    },
+    RequestRestart {
+        pod: PodRef,
+    },
+    /// Labels the pod as caught up since that container start, or takes the label off.
+    MarkCaughtUp {
+        pod: PodRef,
+        since: Option<i64>,
+    },
+    RelabelPod {
+        pod: PodRef,
+        change: LabelChange,
+    },
+    /// Fails if the pod has changed at all, for it may have started meanwhile.
+    DeletePod {
+        pod: PodRef,
+        why: Why,
+        grace_seconds: Option<u32>,
+        permit: Permit,
+    },
+    /// Disruption budgets may refuse it.
+    EvictPod {
+        pod: PodRef,
+        why: Why,
+        permit: Permit,
+    },
+
+    CreateClaim {
+        component: Component,
+        ordinal: u32,
+        template: ClaimTemplate,
+    },
+    MarkClaim {
+        claim: ClaimRef,
+        membership: Membership,
+    },
+    RelabelClaim {
+        claim: ClaimRef,
+        change: LabelChange,
+    },
+    GrowClaim {
+        claim: ClaimRef,
+        template: ClaimTemplate,
+    },
+    /// Fails if the claim has changed at all, for it may have been marked meanwhile.
+    DeleteClaim {
+        claim: ClaimRef,
+        permit: Permit,
+    },
+
+    RegisterHost {
+        ordinal: u32,
+        zone: Option<String>,
+        permit: Permit,
+    },
+    DropHost {
+        ordinal: u32,
+        permit: Permit,
+    },
+    AddZoneToSpace {
+        space: SpaceRef,
+        zone: String,
+    },
+    /// Submits a data job that empties the hosts with those ordinals, and evens out the others.
+    MoveData {
+        space: SpaceRef,
+        across_zones: bool,
+        emptying: BTreeSet<u32>,
+        permit: Permit,
+    },
+    /// Submits a data job that can only fail, to learn whether an older one can still run.
+    Probe {
+        space: SpaceRef,
+        across_zones: bool,
+    },
+    StopJob {
+        space: SpaceRef,
+        job: i32,
+    },
+    RecoverJob {
+        space: SpaceRef,
+        job: i32,
+        permit: Permit,
+    },
+    BalanceLeaders {
+        space: SpaceRef,
+    },
+    /// Hands each partition, by space and id, to the storaged with that ordinal.
+    HandOverLeaders {
+        ordinal: u32,
+        to: BTreeMap<(i32, i32), u32>,
+    },
+    SetFlags {
+        pod: PodRef,
+        values: BTreeMap<String, String>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodRef {
+    pub component: Component,
+    pub ordinal: u32,
+    pub identity: Identity,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClaimRef {
+    pub component: Component,
+    pub ordinal: u32,
+    pub template: String,
+    pub identity: Identity,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SpaceRef {
+    pub id: i32,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TemplateChange {
+    /// Writes the spec's template, and with `save` keeps the present one as the last good.
+    Desired {
+        save: bool,
+    },
+    BackToLastGood,
+    ForgetLastGood,
+}
+
+/// The user's labels: each one to set or to remove, and all that then apply.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LabelChange {
+    pub patch: BTreeMap<String, Option<String>>,
+    pub applied: BTreeMap<String, String>,
+}
+
+impl PodRef {
+    pub(crate) fn to(component: Component, ordinal: u32, pod: &Pod) -> Self {
+        Self { component, ordinal, identity: pod.identity.clone() }
+    }
+}
+
+impl ClaimRef {
+    pub(crate) fn to(
+        component: Component,
+        ordinal: u32,
+        (template, claim): (&String, &Claim),
+    ) -> Self {
+        Self { component, ordinal, template: template.clone(), identity: claim.identity.clone() }
+    }
+}
+
+impl SpaceRef {
+    pub(crate) fn to(space: &Space) -> Self {
+        Self { id: space.id, name: space.name.clone() }
+    }
+}

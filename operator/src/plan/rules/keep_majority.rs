@@ -1,0 +1,271 @@
+//! KeepMajority: no restart takes the majority from metad, or from a partition that could keep one.
+//!
+//! A pod that is Ready and a host that is ONLINE may hold nothing yet, so raft is asked.
+
+use nebula_crds::Component::{self, Graphd, Metad, Storaged};
+
+use super::{
+    action::{Action, ClaimRef, PodRef},
+    disruptions::Disruptions,
+    keep_data,
+    permit::Permit,
+};
+use crate::{
+    facts::{Catalogue, Need, Pod, StorageHost},
+    names::is_data_template,
+    plan::{
+        assess::{Cluster, Storage, lost::is_lost},
+        blocked::{Blocked, Why},
+        list::List,
+    },
+};
+
+/// Evicts a running pod, if the cluster can spare it.
+pub(crate) fn restart(
+    cluster: &Cluster<'_>,
+    disruptions: &mut Disruptions,
+    storage: Option<&Storage<'_>>,
+    target: PodRef,
+    why: Why,
+) -> Result<Vec<Action>, Blocked> {
+    let (component, ordinal) = (target.component, target.ordinal);
+    // `stop_pod` checks these two as well, but a pod that must stay should keep its leaders.
+    keep_data::claim_is_not_deleted(cluster, component, ordinal)?;
+    others_are_back(cluster, disruptions, component, ordinal)?;
+    keep_data::has_a_node_to_return_to(cluster, component, ordinal)?;
+
+    // With no metad up there is no majority to keep, and the restart may be the cure.
+    let nothing_to_lose = component == Metad
+        && !cluster.objects(Metad).pods.values().any(|pod| pod.ready || pod.daemon_is_up());
+    if component != Graphd && !nothing_to_lose {
+        let storage = storage.ok_or(Blocked::CatalogueUnknown)?;
+        no_data_moves(storage)?;
+        match component {
+            Storaged => can_spare_storaged(cluster, storage.catalogue, ordinal)?,
+            _ => can_spare_metad(cluster, ordinal)?,
+        }
+    }
+    // When several pods are not Ready, as with a failing sidecar in each, the budget lets none of
+    // them go. Raft has shown that this one can be spared, so it is taken out of the budget first.
+    let is_guarded =
+        cluster.pod(component, ordinal).is_some_and(|pod| !pod.ready && pod.caught_up.is_some());
+    let unlabel = is_guarded.then(|| Action::MarkCaughtUp { pod: target.clone(), since: None });
+    let evict = keep_data::stop_pod(cluster, disruptions, target, |pod, permit| {
+        Action::EvictPod { pod, why, permit }
+    })?;
+    Ok(unlabel.into_iter().chain([evict]).collect())
+}
+
+/// Deletes a pod that is in no majority: its daemon does not run, or is a storaged that has not
+/// joined. `Ok(None)` if it is no such pod.
+pub(crate) fn replace_idle(
+    cluster: &Cluster<'_>,
+    disruptions: &mut Disruptions,
+    target: PodRef,
+    why: Why,
+) -> Result<Option<Action>, Blocked> {
+    let (component, ordinal) = (target.component, target.ordinal);
+    let is_idle = cluster.pod(component, ordinal).is_some_and(|pod| {
+        pod.running_since().is_none()
+            || (component == Storaged && !cluster.is_member(component, ordinal) && !pod.ready)
+    });
+    if !is_idle || disruptions.stops(component, ordinal) {
+        return Ok(None);
+    }
+    let delete = |pod, permit| Action::DeletePod { pod, why, grace_seconds: None, permit };
+    keep_data::stop_pod(cluster, disruptions, target, delete).map(Some)
+}
+
+/// Kills the metad whose job planner hangs. It does not exit on SIGTERM.
+pub(crate) fn kill_hung_metad(
+    cluster: &Cluster<'_>,
+    disruptions: &mut Disruptions,
+    target: PodRef,
+) -> Result<Action, Blocked> {
+    can_spare_metad(cluster, target.ordinal)?;
+    let kill = |pod, permit| Action::DeletePod {
+        pod,
+        why: Why::PlannerSpin,
+        grace_seconds: Some(1),
+        permit,
+    };
+    keep_data::stop_pod(cluster, disruptions, target, kill)
+}
+
+/// Deletes a storaged's claims and its pod, so that it fills new volumes from its peers.
+///
+/// A member on an empty volume votes at once, and can help a stale peer outvote the one that has
+/// the writes. So every other copy must be caught up first.
+pub(crate) fn rebuild(
+    cluster: &Cluster<'_>,
+    disruptions: &mut Disruptions,
+    storage: &Storage<'_>,
+    ordinal: u32,
+    is_lost: bool,
+) -> Result<Vec<Action>, Blocked> {
+    no_data_moves(storage)?;
+    all_other_copies_are_caught_up(cluster, storage.catalogue, ordinal)?;
+    let pod = cluster.pod(Storaged, ordinal);
+    if is_lost {
+        cluster.read(Need::LiveNodes).ok_or(Blocked::CatalogueUnknown)?;
+    } else {
+        can_spare_storaged(cluster, storage.catalogue, ordinal)?;
+        // metad puts the partitions of a new space on this host for as long as it runs, and they go
+        // with its volumes. So the pause for graphd's sake comes before the claims go, and not after.
+        let waited = |pod: &Pod| cluster.lasted(("leads nothing", &pod.identity.uid));
+        if pod.is_some_and(|pod| pod.daemon_is_up() && waited(pod) < cluster.settle_time()) {
+            return Err(Blocked::LeadersJustMoved);
+        }
+    }
+    let claims =
+        cluster.objects(Storaged).claims_of(ordinal).filter(|(_, claim)| !claim.terminating);
+    // If this is cut short, a lost member must still look lost, and that takes a data claim.
+    let mut claims: Vec<_> = claims.collect();
+    claims.sort_by_key(|(template, _)| is_data_template(template) == is_lost);
+    let claims = claims.into_iter().map(|claim| Action::DeleteClaim {
+        claim: ClaimRef::to(Storaged, ordinal, claim),
+        permit: Permit::grant(cluster),
+    });
+    let pod = pod.map(|pod| {
+        let pod = PodRef::to(Storaged, ordinal, pod);
+        disruptions.stop(&pod);
+        // No kubelet is left to finish the deletion on a lost node.
+        let grace_seconds = Some(if is_lost { 0 } else { 1 });
+        Action::DeletePod {
+            pod,
+            why: Why::NewClaims,
+            grace_seconds,
+            permit: Permit::grant(cluster),
+        }
+    });
+    Ok(claims.chain(pod).collect())
+}
+
+fn no_data_moves(storage: &Storage<'_>) -> Result<(), Blocked> {
+    if storage.moving { Err(Blocked::DataMoving) } else { Ok(()) }
+}
+
+/// One at a time: every other pod that counts must run, and be ready unless it is itself still due.
+pub(crate) fn others_are_back(
+    cluster: &Cluster<'_>,
+    disruptions: &Disruptions,
+    component: Component,
+    target: u32,
+) -> Result<(), Blocked> {
+    let is_away = |ordinal: &u32| match cluster.pod(component, *ordinal) {
+        Some(pod) if pod.terminating || disruptions.stops(component, *ordinal) => true,
+        // A new pod that finds no room has never served, and must not hold up the rest for ever.
+        Some(pod) if pod.node.is_none() && !cluster.is_member(component, *ordinal) => false,
+        Some(pod) if cluster.stale[component].contains_key(ordinal) => {
+            pod.running_since().is_none()
+        }
+        Some(pod) => !pod.is_up(),
+        None => component == Graphd || cluster.is_member(component, *ordinal),
+    };
+    // The budget counts a leaving host until it is dropped, and would refuse the eviction.
+    let hosts =
+        cluster.catalogue().filter(|_| component == Storaged).into_iter().flat_map(|it| it.ours());
+    let leaving = hosts.filter(|(_, host)| host.is_registered() && cluster.is_leaving(host));
+    let all = (0..cluster.wanted(component)).chain(leaving.map(|(ordinal, _)| ordinal));
+    let away =
+        cluster.pod_names(component, all.filter(|ordinal| *ordinal != target).filter(is_away));
+    if away.0.is_empty() { Ok(()) } else { Err(Blocked::OthersNotReady(away)) }
+}
+
+fn can_spare_metad(cluster: &Cluster<'_>, target: u32) -> Result<(), Blocked> {
+    let raft = &cluster.read(Need::Raft).ok_or(Blocked::RaftUnread)?.raft;
+    let counts = |ordinal| {
+        raft.metad_caught_up(ordinal)
+            && cluster.pod(Metad, ordinal).is_some_and(|pod| !pod.terminating)
+    };
+    let mut others = (0..cluster.wanted(Metad)).filter(|ordinal| *ordinal != target);
+    if others.all(counts) { Ok(()) } else { Err(Blocked::MetadsBehind) }
+}
+
+/// The other hosts must be caught up. Then this one must lead nothing, because it would not hand
+/// its partitions over on SIGTERM.
+fn can_spare_storaged(
+    cluster: &Cluster<'_>,
+    catalogue: &Catalogue,
+    ordinal: u32,
+) -> Result<(), Blocked> {
+    let Some(host) = catalogue.host(ordinal).filter(|host| host.copies > 0) else { return Ok(()) };
+    let raft = &cluster.read(Need::Raft).ok_or(Blocked::RaftUnread)?.raft;
+    let mut behind = raft.hosts_behind(catalogue);
+    let stopping = catalogue.hosts.iter().filter(|other| {
+        other.copies > 0 && cluster.pod_of(other).is_some_and(|pod| pod.terminating)
+    });
+    behind.extend(stopping.map(|other| other.index));
+    behind.remove(&host.index);
+    let (ours, foreign): (Vec<_>, Vec<_>) =
+        behind.iter().map(|index| catalogue.at(*index)).partition(|other| other.ordinal.is_some());
+    if !ours.is_empty() {
+        return Err(Blocked::HostsBehind(ours.into_iter().map(StorageHost::name).collect()));
+    }
+    // Someone else's host cannot be asked. It blocks only a partition whose majority would need it.
+    let is_needed = |foreign: &&StorageHost| {
+        catalogue.partitions_on(host).any(|(_, partition)| {
+            let others = partition
+                .hosts
+                .iter()
+                .filter(|other| **other != host.index && !behind.contains(other));
+            partition.hosts.contains(&foreign.index) && others.count() * 2 <= partition.hosts.len()
+        })
+    };
+    if let Some(other) = foreign.into_iter().find(is_needed) {
+        return Err(Blocked::ForeignHost { pod: host.name(), host: other.name() });
+    }
+
+    if cluster.desired.spec.storaged.enable_force_update == Some(true)
+        || !cluster.pod_of(host).is_some_and(Pod::daemon_is_up)
+    {
+        return Ok(());
+    }
+    let led = cluster.read(Need::Led(ordinal)).and_then(|extra| extra.led.get(&ordinal));
+    let led = led.ok_or_else(|| Blocked::LeadershipUnknown(host.name()))?;
+    let replicated =
+        catalogue.partitions_on(host).filter(|(_, partition)| partition.hosts.len() > 1);
+    let partitions: Vec<_> =
+        replicated.map(|(space, it)| (space.id, it.id)).filter(|it| led.contains(it)).collect();
+    if partitions.is_empty() {
+        Ok(())
+    } else {
+        Err(Blocked::StillLeads { pod: host.name(), partitions })
+    }
+}
+
+fn all_other_copies_are_caught_up(
+    cluster: &Cluster<'_>,
+    catalogue: &Catalogue,
+    ordinal: u32,
+) -> Result<(), Blocked> {
+    let host = catalogue.host(ordinal).ok_or(Blocked::CatalogueUnknown)?;
+    if let Some((space, _)) = catalogue.partitions_on(host).find(|(_, it)| it.hosts.len() == 1) {
+        return Err(Blocked::OnlyCopy(space.name.clone()));
+    }
+    let raft = &cluster.read(Need::Raft).ok_or(Blocked::RaftUnread)?.raft;
+    for (space, partition) in catalogue.partitions_on(host) {
+        let mut peers = partition
+            .hosts
+            .iter()
+            .filter(|index| **index != host.index)
+            .map(|index| catalogue.at(*index));
+        if let Some(peer) =
+            peers.find(|peer| !raft.copy_caught_up(catalogue, peer, space, partition))
+        {
+            return Err(Blocked::PeerBehind {
+                partition: partition.id,
+                space: space.name.clone(),
+                peer: peer.name(),
+            });
+        }
+    }
+    // One at a time: a host that is behind and not lost may be the last one rebuilt.
+    let mut behind = raft.hosts_behind(catalogue).into_iter().map(|index| catalogue.at(index));
+    match behind.find(|other| {
+        other.ordinal.is_some_and(|it| it != ordinal && !is_lost(cluster, Storaged, it))
+    }) {
+        Some(other) => Err(Blocked::HostsBehind(List(vec![other.name()]))),
+        None => Ok(()),
+    }
+}

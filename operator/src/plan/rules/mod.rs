@@ -1,0 +1,21 @@
+//! The safety rules, under their names in `docs/architecture.md`.
+//!
+//! This is the only code that can build a destructive action. A rule answers with the action, or
+//! with the cause for which it may not be taken.
+
+pub(super) mod action;
+mod disruptions;
+pub(super) mod drain_first;
+pub(super) mod enough_hosts;
+pub(super) mod keep_data;
+pub(super) mod keep_majority;
+mod needed_job;
+pub(super) mod only_ours;
+pub(super) mod permit;
+pub(super) mod register_running;
+pub(super) mod safe_jobs;
+pub(super) mod same_catalogue;
+mod spin;
+
+pub(super) use disruptions::Disruptions;
+pub(super) use needed_job::NeededJob;
