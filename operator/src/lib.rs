@@ -10,7 +10,6 @@
 
 #![allow(missing_docs, reason = "nothing here is public beyond the workspace")]
 
-mod backoff;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]

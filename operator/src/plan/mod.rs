@@ -70,7 +70,7 @@ pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
         if seen.lifecycle.deleting {
             ops::delete::delete(p);
         } else if let Some(refusal) = rules::same_catalogue::refusal(&cluster) {
-            p.say(refusal);
+            p.report(refusal);
             ops::returning::release(p);
         } else {
             is_running = ops::operate(p);

@@ -11,11 +11,11 @@ mod cluster;
 mod generate;
 mod kubernetes;
 mod manifest;
+pub mod mutation_check;
 mod operator;
 mod run;
 pub mod shared;
 mod story;
-pub mod teeth;
 mod world;
 
 pub use check::{Rule, Violation};

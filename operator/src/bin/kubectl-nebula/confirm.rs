@@ -8,8 +8,8 @@ use nebula_crds::GoDuration;
 
 use crate::{
     Exit,
-    foresee::{Forecast, is_refusal},
     kubernetes::{Cluster, Kubernetes},
+    preview::{Forecast, is_refusal},
     text::{Page, print},
     wait::{self, Replaced},
 };

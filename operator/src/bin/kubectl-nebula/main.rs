@@ -4,10 +4,10 @@
 
 mod complete;
 mod confirm;
-mod foresee;
 mod kubernetes;
 mod pause;
 mod plan;
+mod preview;
 mod restart;
 mod scale;
 mod status;

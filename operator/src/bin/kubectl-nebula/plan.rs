@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::{
     Exit,
-    foresee::{Forecast, foresee},
     kubernetes::{Kubernetes, object_name},
+    preview::{Forecast, preview},
     scale::Counts,
     text::{Format, Page},
 };
@@ -38,7 +38,7 @@ pub(crate) async fn run(
 ) -> Result<Exit> {
     let forecasts = if arguments.filename.is_empty() {
         let cluster = kubernetes.cluster(arguments.name.as_deref()).await?;
-        vec![arguments.counts.foresee(kubernetes, &cluster).await?]
+        vec![arguments.counts.preview(kubernetes, &cluster).await?]
     } else {
         of_files(kubernetes, &arguments.filename, chosen_namespace.as_deref()).await?
     };
@@ -77,7 +77,7 @@ async fn of_files(
             let own = std::mem::replace(&mut wanted.metadata, live.metadata.clone());
             wanted.annotations_mut().extend(own.annotations.unwrap_or_default());
         }
-        forecasts.push(foresee(kubernetes, live.as_ref(), wanted, |_| ()).await?);
+        forecasts.push(preview(kubernetes, live.as_ref(), wanted, |_| ()).await?);
     }
     Ok(forecasts)
 }

@@ -15,8 +15,8 @@ use serde_json::json;
 use crate::{
     Exit,
     confirm::{self, Consent},
-    foresee::foresee,
     kubernetes::{Cluster, Kubernetes, object_name, split_pod_name},
+    preview::preview,
     wait::Replaced,
 };
 
@@ -146,7 +146,7 @@ async fn ask_for(
         ),
     };
     ensure!(!replaced.is_empty(), "{name} matches no pod that exists and is meant to stay");
-    let forecast = foresee(kubernetes, Some(&cluster.read), wanted, |objects| {
+    let forecast = preview(kubernetes, Some(&cluster.read), wanted, |objects| {
         request.show_in(objects, &stamp)
     });
     if !confirm::show(cluster, &forecast.await?)? {

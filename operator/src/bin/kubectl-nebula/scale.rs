@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use crate::{
     Exit,
     confirm::{self, Consent},
-    foresee::{Forecast, foresee},
     kubernetes::{Cluster, Kubernetes, object_name},
+    preview::{Forecast, preview},
 };
 
 #[derive(clap::Args)]
@@ -40,7 +40,7 @@ impl Counts {
         counts.into_iter().filter_map(|(component, count)| Some((component, count?)))
     }
 
-    pub(crate) async fn foresee(
+    pub(crate) async fn preview(
         &self,
         kubernetes: &Kubernetes,
         cluster: &Cluster,
@@ -51,7 +51,7 @@ impl Counts {
         }
         let names = &cluster.names;
         match ClusterObject::of(edited).parse() {
-            Ok(wanted) => foresee(kubernetes, Some(&cluster.read), wanted, |_| ()).await,
+            Ok(wanted) => preview(kubernetes, Some(&cluster.read), wanted, |_| ()).await,
             Err(problem) => Ok(Forecast::invalid(&names.namespace, &names.cluster, problem)),
         }
     }
@@ -60,7 +60,7 @@ impl Counts {
 pub(crate) async fn run(kubernetes: &Kubernetes, arguments: Arguments) -> Result<Exit> {
     let Arguments { name, counts, consent } = arguments;
     let cluster = kubernetes.cluster(name.as_deref()).await?;
-    if !confirm::show(&cluster, &counts.foresee(kubernetes, &cluster).await?)? {
+    if !confirm::show(&cluster, &counts.preview(kubernetes, &cluster).await?)? {
         return Ok(Exit::NeedsAPerson);
     }
     let present = |component: Component| &cluster.whole.data["spec"][component.name()]["replicas"];

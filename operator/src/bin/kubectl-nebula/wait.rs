@@ -16,8 +16,8 @@ use nebula_operator::{
 
 use crate::{
     Exit,
-    foresee::is_refusal,
     kubernetes::{Cluster, Kubernetes},
+    preview::is_refusal,
     text::{Colour, Page, bar, is_screen, print},
 };
 

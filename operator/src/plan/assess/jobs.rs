@@ -4,7 +4,7 @@
 
 use nebula_meta_client::Host;
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 use nebula_meta_client::proto::{Job, JobKind, JobState, Move, MoveState};
 
 use super::cluster::Cluster;

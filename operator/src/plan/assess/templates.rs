@@ -1,6 +1,6 @@
 //! Whether a StatefulSet has the spec's pod template, and whether that template has proved to work.
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::cluster::Cluster;
 use crate::facts::{Pod, Workload};

@@ -1,6 +1,6 @@
 //! Compares the versions that run with the one that the spec asks for.
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::cluster::Cluster;
 use crate::plan::reason::Reason;

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::EnvVar;
 use nebula_crds::parse_quantity;
 use sha2::{Digest, Sha512};
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::planner::Planner;
 use crate::{
@@ -165,7 +165,7 @@ pub(super) fn take_over(p: &mut Planner<'_>) -> bool {
         }
     }
     if p.desired.adopt {
-        p.say(Reason::Adopting);
+        p.report(Reason::Adopting);
     }
     let is_under_way = !stamps.is_empty();
     stamps.into_iter().for_each(|stamp| p.act(stamp));

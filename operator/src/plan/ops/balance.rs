@@ -24,7 +24,7 @@ pub(super) fn needed_job(
         return None;
     }
     if let Some(obstacle) = obstacle(p, catalogue).map(Reason::BalanceWaits) {
-        p.say(obstacle);
+        p.report(obstacle);
         return None;
     }
     let finished = debt
@@ -32,12 +32,12 @@ pub(super) fn needed_job(
         .as_ref()
         .filter(|attempt| !attempt.drains && data_job::ended_well(jobs, attempt));
     match NeededJob::balance(catalogue, jobs.space, finished) {
-        Err(obstacle) => p.say(obstacle),
+        Err(obstacle) => p.report(obstacle),
         Ok(None) if !hosts_change && !jobs.data_is_moving() => {
             debt.balance = false;
             debt.emptied.clear();
         }
-        Ok(None) => p.say(Reason::BalanceWaits(BalanceWait::OtherWork)),
+        Ok(None) => p.report(Reason::BalanceWaits(BalanceWait::OtherWork)),
         Ok(job) => return job,
     }
     None

@@ -12,8 +12,7 @@ use crate::{
         reason::Reason,
         rules::{
             action::{Action, PodRef},
-            keep_data::{self},
-            only_ours,
+            keep_data, only_ours,
         },
     },
     render::budget_stamp,
@@ -88,7 +87,7 @@ fn is_wanted(p: &mut Planner<'_>, component: Component) -> bool {
     let Some(theirs) = p.seen.foreign_budgets.iter().find(|budget| budget.selects(&labels)) else {
         return true;
     };
-    p.say(Reason::BudgetYielded { component, budget: theirs.name.clone() });
+    p.report(Reason::BudgetYielded { component, budget: theirs.name.clone() });
     false
 }
 
@@ -118,7 +117,7 @@ fn label_members(p: &mut Planner<'_>, component: Component) -> bool {
         }
         mark(p, component, ordinal, pod, since);
     }
-    p.say_of(component, behind, Reason::CatchingUp);
+    p.report_pods(component, behind, Reason::CatchingUp);
     any_doubted
 }
 

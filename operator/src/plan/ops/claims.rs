@@ -2,10 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nebula_crds::{
-    Component::{self},
-    VolumePolicy,
-};
+use nebula_crds::{Component, VolumePolicy};
 
 use super::{pending, planner::Planner, register, volumes};
 use crate::{
@@ -16,9 +13,7 @@ use crate::{
         reason::Reason,
         rules::{
             action::{Action, PodRef},
-            drain_first::{self},
-            keep_data::{self},
-            only_ours,
+            drain_first, keep_data, only_ours,
         },
     },
 };
@@ -41,7 +36,7 @@ pub(super) fn delete_unused(
             losing_claims.push(ordinal);
         }
     }
-    p.say_of(component, losing_claims, Reason::ClaimsTerminating);
+    p.report_pods(component, losing_claims, Reason::ClaimsTerminating);
 
     let objects = p.objects(component);
     let retain = p.desired.spec.storaged.scale_in_volume_policy == Some(VolumePolicy::Retain);
@@ -57,7 +52,7 @@ pub(super) fn delete_unused(
             p.act_in_order(drain_first::delete_claims(p.cluster, component, storage, ordinal));
         }
     }
-    p.say_of(component, deleting, Reason::DeletingClaims);
+    p.report_pods(component, deleting, Reason::DeletingClaims);
 }
 
 /// Replaces a pod that cannot run on the claims that it has, if those hold nothing.

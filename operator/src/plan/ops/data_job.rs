@@ -95,18 +95,18 @@ impl DataJobs<'_> {
             (Step::Finish, _) => return false,
             (Step::Stop(job), _) => {
                 self.upkeep.stop(p, jobs.space, job);
-                p.say(waiting_for(job));
+                p.report(waiting_for(job));
             }
             (Step::StopFailed { report }, _) => {
                 self.upkeep.stop_failed(p, jobs);
-                report.into_iter().for_each(|job| p.say(waiting_for(job)));
+                report.into_iter().for_each(|job| p.report(waiting_for(job)));
             }
             (Step::WaitFor(job), _) => {
                 // Data jobs are probed in any case. This is another kind that may never end.
                 if !jobs.data_is_moving() {
                     self.upkeep.probe_if_stalled(p, jobs);
                 }
-                p.say(waiting_for(job));
+                p.report(waiting_for(job));
             }
             (Step::Recover(job), Some((needed, Some(attempt)))) => {
                 self.start(p, jobs, &needed, Some(job), attempt, debt)
@@ -145,7 +145,7 @@ impl DataJobs<'_> {
         });
         let failures = last.map_or(0, |last| last.tries - i32::from(ours.is_in_flight()));
         if let Some(error) = last_error.clone().filter(|_| failures >= TRIES_BEFORE_DEGRADED) {
-            p.say(Reason::JobFailing { space: space.name.clone(), tries: failures, error });
+            p.report(Reason::JobFailing { space: space.name.clone(), tries: failures, error });
         }
         let is_too_soon = last.is_some_and(|last| {
             last.at.as_ref().is_some_and(|at| p.since(at.0) < backoff(last.tries))

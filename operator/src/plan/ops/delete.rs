@@ -20,7 +20,7 @@ pub(super) fn keep_finalizer(p: &mut Planner<'_>) {
 }
 
 pub(crate) fn delete(p: &mut Planner<'_>) {
-    p.say(Reason::Deleting);
+    p.report(Reason::Deleting);
     if p.seen.lifecycle.has_finalizer {
         release_finalizer(p);
     }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::planner::Planner;
 use crate::{
@@ -78,12 +78,12 @@ pub(super) fn set(p: &mut Planner<'_>, component: Component) {
         }
     }
     drifting.dedup();
-    p.say_of(component, drifting, |pods| Reason::FlagDrift {
+    p.report_pods(component, drifting, |pods| Reason::FlagDrift {
         flags: drifting_flags.into_iter().collect(),
         pods,
         lasting,
     });
-    p.say_of(component, setting, |pods| Reason::SettingFlags {
+    p.report_pods(component, setting, |pods| Reason::SettingFlags {
         flags: unset_flags.into_iter().collect(),
         pods,
     });

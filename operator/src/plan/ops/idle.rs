@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::planner::Planner;
 use crate::{
@@ -81,11 +81,11 @@ fn take_restart_ordinal(p: &mut Planner<'_>, component: Component) {
     };
     let Some(ordinal) = value.trim().parse().ok().filter(|ordinal| *ordinal < p.wanted(component))
     else {
-        return p.say(Reason::BadRestartOrdinal { component, value });
+        return p.report(Reason::BadRestartOrdinal { component, value });
     };
     let request = p
         .pod(component, ordinal)
         .map(|pod| Action::RequestRestart { pod: PodRef::to(component, ordinal, pod) });
     p.act_in_order(request.into_iter().chain([Action::ClearRestartOrdinal { component, value }]));
-    p.say(Reason::Restarting { component, left: 1, step: RestartStep::NotingRequest });
+    p.report(Reason::Restarting { component, left: 1, step: RestartStep::NotingRequest });
 }

@@ -13,8 +13,7 @@ use crate::{
         reason::Reason,
         rules::{
             action::{Action, PodRef, SpaceRef},
-            keep_majority,
-            safe_jobs::{self},
+            keep_majority, safe_jobs,
         },
     },
 };
@@ -80,7 +79,7 @@ pub(super) fn end_hung_planner(
 ) -> bool {
     let Some((space, job)) = jobs.hung_planner() else { return false };
     let metad = p.desired.names.pod(Metad, catalogue.leader);
-    p.say(Reason::PlannerSpinning { space: space.name.clone(), job: job.id, metad });
+    p.report(Reason::PlannerSpinning { space: space.name.clone(), job: job.id, metad });
 
     let pod = p.pod(Metad, catalogue.leader).filter(|pod| !pod.terminating);
     if let Some(pod) = pod.filter(|_| p.desired.spec.enable_auto_failover == Some(true)) {

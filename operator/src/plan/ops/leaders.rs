@@ -122,7 +122,7 @@ pub(super) fn balance(p: &mut Planner<'_>, storage: &Storage<'_>, is_rebuilding:
         p.ledger.leaders = Some(LeaderDebt { rounds: debt.rounds + 1, ..debt });
         p.act(job);
     }
-    p.say(Reason::BalancingLeaders);
+    p.report(Reason::BalancingLeaders);
 }
 
 /// Hosts report their leaders a heartbeat late, and one that is behind cannot take any.
@@ -192,7 +192,7 @@ fn leave_stopping_pods(p: &mut Planner<'_>, storage: &Storage<'_>) {
             && let Some(extra) = p.read(Need::Raft)
             && hand_over(p, catalogue, &extra.raft, ordinal, &led, &[])
         {
-            p.say_of(Storaged, [ordinal], Reason::LeavingNode);
+            p.report_pods(Storaged, [ordinal], Reason::LeavingNode);
         }
     }
 }
@@ -215,5 +215,5 @@ fn leave_nodes(p: &mut Planner<'_>, storage: &Storage<'_>, draining: &[u32]) {
             leaving.push(ordinal);
         }
     }
-    p.say_of(Storaged, leaving, Reason::LeavingNode);
+    p.report_pods(Storaged, leaving, Reason::LeavingNode);
 }

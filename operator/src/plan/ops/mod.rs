@@ -51,12 +51,12 @@ pub(super) fn operate(p: &mut Planner<'_>) -> bool {
     }
 
     let zoning = Zoning::of(p);
-    zoning.conflicts.iter().for_each(|conflict| p.say(conflict.clone()));
+    zoning.conflicts.iter().for_each(|conflict| p.report(conflict.clone()));
     for component in Component::ALL {
         idle::note_requests(p, component);
         pending::explain(p, component);
     }
-    let catalogue = same_catalogue::trusted_catalogue(p.cluster).map_err(|why| p.say(why)).ok();
+    let catalogue = same_catalogue::trusted_catalogue(p.cluster).map_err(|why| p.report(why)).ok();
     let moves = catalogue.map(|catalogue| movement::plan_data_moves(p, catalogue, &zoning));
     let storage = moves.as_ref().map(|moves| &moves.storage);
 

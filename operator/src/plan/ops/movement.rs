@@ -19,7 +19,7 @@ use crate::{
         rules::{
             NeededJob,
             action::Action,
-            drain_first::{self},
+            drain_first,
             enough_hosts::{self, EnoughHosts},
             safe_jobs::JobSlots,
         },
@@ -47,8 +47,8 @@ pub(super) fn plan_data_moves<'a>(
 
     let mut findings = Vec::new();
     let scale_in = enough_hosts::check(p, catalogue, &mut findings);
-    findings.into_iter().for_each(|finding| p.say(finding));
-    let scale_in = scale_in.map_err(|refusal| p.say(refusal)).ok();
+    findings.into_iter().for_each(|finding| p.report(finding));
+    let scale_in = scale_in.map_err(|refusal| p.report(refusal)).ok();
     let dropping =
         scale_in.as_ref().map(|it| drop_empty_hosts(p, catalogue, &jobs, it)).unwrap_or_default();
     register::mark_members(p, catalogue, &dropping);
@@ -111,7 +111,7 @@ fn drop_empty_hosts(
 ) -> Vec<u32> {
     let emptied: Vec<_> =
         catalogue.ours().filter(|(_, host)| drain_first::is_emptied(p, host)).collect();
-    p.say_of(Storaged, emptied.iter().map(|(ordinal, _)| *ordinal), Reason::Unregistering);
+    p.report_pods(Storaged, emptied.iter().map(|(ordinal, _)| *ordinal), Reason::Unregistering);
     let mut dropping = Vec::new();
     for (ordinal, host) in emptied {
         if let Some(drop_host) = drain_first::drop_host(p, jobs, scale_in, host) {
@@ -136,14 +136,14 @@ fn report_progress(
     if drained.left > 0 && !refused {
         let holders = catalogue.ours().filter(|(_, host)| p.is_leaving(host) && host.copies > 0);
         let holders: Vec<_> = holders.map(|(ordinal, _)| ordinal).collect();
-        p.say_of(Storaged, holders, |hosts| Reason::Draining {
+        p.report_pods(Storaged, holders, |hosts| Reason::Draining {
             hosts,
             moved: count(moved),
             left: count(drained.left),
         });
         p.movement = Some(Movement { moved, left: drained.left });
     } else if balanced.left > 0 {
-        p.say(Reason::Balancing { moved: count(moved), left: count(balanced.left) });
+        p.report(Reason::Balancing { moved: count(moved), left: count(balanced.left) });
         p.movement = Some(Movement { moved, left: balanced.left });
     }
 }

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nebula_crds::{
-    Component::{self},
-    format_bytes,
-};
+use nebula_crds::{Component, format_bytes};
 
 use super::planner::Planner;
 use crate::{
@@ -21,7 +18,7 @@ const NEW_FULL_TEXT: [u32; 3] = [3, 6, 0];
 pub(super) fn add(p: &mut Planner<'_>) {
     for component in Component::ALL {
         let temporary = p.staying_pods(component).filter(|(_, pod)| pod.temporary_data);
-        p.say_of(component, temporary.map(|(ordinal, _)| ordinal), Reason::TemporaryData);
+        p.report_pods(component, temporary.map(|(ordinal, _)| ordinal), Reason::TemporaryData);
         small_data_volumes(p, component);
         unknown_flags(p, component);
     }
@@ -40,7 +37,7 @@ fn small_data_volumes(p: &mut Planner<'_>, component: Component) {
     let claims: List =
         small.map(|(ordinal, (name, _))| p.desired.names.claim(name, component, ordinal)).collect();
     if !claims.0.is_empty() {
-        p.say(Reason::VolumeTooSmall { claims, reserve: format_bytes(reserve) });
+        p.report(Reason::VolumeTooSmall { claims, reserve: format_bytes(reserve) });
     }
 }
 
@@ -51,7 +48,7 @@ fn unknown_flags(p: &mut Planner<'_>, component: Component) {
         && let Some(extra) = p.read(Need::UnknownFlags)
         && !extra.unknown_flags[component].is_empty()
     {
-        p.say(Reason::UnknownFlags {
+        p.report(Reason::UnknownFlags {
             component,
             flags: List(extra.unknown_flags[component].clone()),
         });
@@ -73,7 +70,7 @@ fn log_volumes(p: &mut Planner<'_>) {
         Some(_) => "lower spec.logRotate.size or rotate, or enlarge the volumes",
     };
     if !components.0.is_empty() {
-        p.say(Reason::LogVolumeWillFill { components, remedy });
+        p.report(Reason::LogVolumeWillFill { components, remedy });
     }
 }
 
@@ -86,10 +83,10 @@ fn versions(p: &mut Planner<'_>) {
         Component::ALL.into_iter().filter_map(|it| version(pods(it).version())).collect();
     let all = Component::ALL.map(|component| format!("{component} {}", pods(component).version()));
     if !unpinned.0.is_empty() {
-        p.say(Reason::VersionNotPinned(unpinned));
+        p.report(Reason::VersionNotPinned(unpinned));
     }
     if numbers.len() > 1 {
-        p.say(Reason::VersionsDiffer(List(all.into())));
+        p.report(Reason::VersionsDiffer(List(all.into())));
     }
 }
 
@@ -104,6 +101,6 @@ fn version_change(p: &mut Planner<'_>) {
     if let Some((from, to)) = change {
         let is_old = |tag| version(tag) < Some(NEW_FULL_TEXT);
         let full_text = is_old(from) != is_old(to);
-        p.say(Reason::VersionChanging { from: from.into(), to: to.into(), full_text });
+        p.report(Reason::VersionChanging { from: from.into(), to: to.into(), full_text });
     }
 }

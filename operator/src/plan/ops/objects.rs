@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::planner::Planner;
 use crate::{

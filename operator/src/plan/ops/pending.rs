@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::planner::Planner;
 use crate::{
@@ -75,7 +75,7 @@ pub(super) fn explain(p: &mut Planner<'_>, component: Component) {
     }
     for (cause, group) in groups {
         let pods = p.pod_names(component, group.ordinals);
-        p.say(reason(cause, pods, group.detail, group.overdue));
+        p.report(reason(cause, pods, group.detail, group.overdue));
     }
 }
 

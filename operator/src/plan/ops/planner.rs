@@ -67,14 +67,14 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub(crate) fn say(&mut self, reason: Reason) {
+    pub(crate) fn report(&mut self, reason: Reason) {
         if !self.reasons.contains(&reason) {
             self.reasons.push(reason);
         }
     }
 
     /// Gives the reason for these pods, if there are any.
-    pub(super) fn say_of(
+    pub(super) fn report_pods(
         &mut self,
         component: Component,
         ordinals: impl IntoIterator<Item = u32>,
@@ -82,12 +82,12 @@ impl<'a> Planner<'a> {
     ) {
         let pods = self.pod_names(component, ordinals);
         if !pods.0.is_empty() {
-            self.say(reason(pods));
+            self.report(reason(pods));
         }
     }
 
     /// Reports a cause if it needs a person.
     pub(super) fn say_blocked(&mut self, blocked: &Blocked) {
-        Reason::of_blocked(blocked).into_iter().for_each(|reason| self.say(reason));
+        Reason::of_blocked(blocked).into_iter().for_each(|reason| self.report(reason));
     }
 }

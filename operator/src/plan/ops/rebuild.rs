@@ -16,7 +16,7 @@ pub(super) fn lost_members(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) -
         if is_lost(p, Metad, ordinal) {
             let remedy =
                 "a metad is never rebuilt by itself, so bring the node back or follow the runbook";
-            p.say(Reason::MemberLost { pod: p.desired.names.pod(Metad, ordinal), remedy });
+            p.report(Reason::MemberLost { pod: p.desired.names.pod(Metad, ordinal), remedy });
         }
     }
     let Some(storage) = storage else { return false };
@@ -31,7 +31,7 @@ pub(super) fn lost_members(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) -
             (false, false, _) => continue,
             (false, true, _) if p.desired.spec.enable_auto_failover != Some(true) => {
                 let remedy = "bring it back, set spec.enableAutoFailover, or annotate the pod nebula-graph.io/rebuild=true";
-                p.say(Reason::MemberLost { pod: host.name(), remedy });
+                p.report(Reason::MemberLost { pod: host.name(), remedy });
                 continue;
             }
             (false, true, _) if p.lasted(("lost", ordinal)) < p.desired.spec.failover_period() => {
@@ -51,7 +51,7 @@ pub(super) fn lost_members(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) -
                 RebuildStep::Deleting
             }
             Err(why @ (Blocked::OnlyCopy(_) | Blocked::PeerBehind { .. })) => {
-                p.say(Reason::RebuildRefused { pod: host.name(), why });
+                p.report(Reason::RebuildRefused { pod: host.name(), why });
                 continue;
             }
             Err(blocked) => {
@@ -59,7 +59,7 @@ pub(super) fn lost_members(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) -
                 RebuildStep::Waits(blocked)
             }
         };
-        p.say(Reason::Rebuilding { pod: host.name(), step });
+        p.report(Reason::Rebuilding { pod: host.name(), step });
         is_rebuilding = true;
     }
     is_rebuilding

@@ -16,8 +16,7 @@ use crate::{
         reason::Reason,
         rules::{
             action::{Action, ClaimRef},
-            register_running,
-            safe_jobs::{self},
+            register_running, safe_jobs,
         },
     },
 };
@@ -30,11 +29,11 @@ pub(super) fn register(
     zoning: &Zoning,
 ) -> BTreeSet<u32> {
     let due = register_running::due(p, catalogue);
-    p.say_of(Storaged, due.iter().copied(), Reason::Registering);
+    p.report_pods(Storaged, due.iter().copied(), Reason::Registering);
     if due.is_empty() {
         return due;
     }
-    let Ok(may_change) = safe_jobs::hosts_may_change(jobs).map_err(|wait| p.say(wait)) else {
+    let Ok(may_change) = safe_jobs::hosts_may_change(jobs).map_err(|wait| p.report(wait)) else {
         return BTreeSet::new();
     };
 
@@ -70,7 +69,7 @@ fn zone_to_join(
     let zone = p.pod(Storaged, ordinal).and_then(|pod| actual_zone(p, pod));
     let zone = zone.or_else(|| recorded_zone(p, Storaged, ordinal).filter(|_| holds_data));
     if zone.is_none() {
-        p.say_of(Storaged, [ordinal], Reason::ZoneUnknown);
+        p.report_pods(Storaged, [ordinal], Reason::ZoneUnknown);
     }
     zone.filter(|zone| holds_data || zoning.zones.contains(zone))
 }
@@ -108,7 +107,7 @@ pub(super) fn mark_members(p: &mut Planner<'_>, catalogue: &Catalogue, dropping:
     if !offline.is_empty() {
         let overdue =
             offline.iter().filter(|ordinal| p.is_overdue(("offline", **ordinal))).count() > 0;
-        p.say_of(Storaged, offline, |hosts| Reason::HostsOffline { hosts, overdue });
+        p.report_pods(Storaged, offline, |hosts| Reason::HostsOffline { hosts, overdue });
     }
 }
 

@@ -11,11 +11,7 @@ use crate::{
         blocked::{Blocked, RestartStep, Why},
         list::List,
         reason::Reason,
-        rules::{
-            action::PodRef,
-            keep_data::{self},
-            keep_majority,
-        },
+        rules::{action::PodRef, keep_data, keep_majority},
     },
 };
 
@@ -37,7 +33,7 @@ pub(super) fn restart_next(
                 None => restart_one(p, component, storage, template_in_force[component], &kept),
             };
             let step = outcome.unwrap_or_else(RestartStep::Waits);
-            p.say(Reason::Restarting { component, left: due.len(), step });
+            p.report(Reason::Restarting { component, left: due.len(), step });
         }
         // A pod that waits for a person holds up no other component, unless the version changes:
         // a newer daemon must not get ahead of the ones that it depends on.
@@ -124,6 +120,6 @@ fn warn_of_spaces_with_few_copies(p: &mut Planner<'_>, catalogue: &Catalogue) {
         .map(|space| format!("space `{}`", space.name))
         .collect();
     if !spaces.0.is_empty() {
-        p.say(Reason::RestartInterrupts(spaces));
+        p.report(Reason::RestartInterrupts(spaces));
     }
 }

@@ -3,10 +3,7 @@
 //! In zone mode every new pod waits behind a scheduling gate. If nobody lifted it during a pause
 //! or a refused spec, each pod that Kubernetes replaces would be one more that stays down.
 
-use nebula_crds::{
-    Component::{self},
-    NebulaClusterStatus,
-};
+use nebula_crds::{Component, NebulaClusterStatus};
 
 use super::planner::Planner;
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::planner::Planner;
 use crate::plan::{
@@ -20,12 +20,12 @@ pub(super) fn replicas(
     let current = drain_first::present_count(p, component);
     let leaving: BTreeSet<_> =
         objects.pods.range(wanted..).map(|(ordinal, _)| *ordinal).chain(wanted..current).collect();
-    p.say_of(component, leaving, Reason::PodsLeaving);
+    p.report_pods(component, leaving, Reason::PodsLeaving);
     // A pod that starts on a terminating claim loses it, and all that it has taken on, later.
     let blocked = (current..wanted)
         .find(|ordinal| objects.claims_of(*ordinal).any(|(_, claim)| claim.terminating));
     if let Some(ordinal) = blocked {
-        p.say(Reason::WaitingForClaims(p.desired.names.pod(component, ordinal)));
+        p.report(Reason::WaitingForClaims(p.desired.names.pod(component, ordinal)));
     }
     SafeCount::toward(p, component, storage, blocked.unwrap_or(wanted))
 }

@@ -9,7 +9,7 @@ use crate::{
 /// Points out a spread that is worse than it looks.
 pub(super) fn review(p: &mut Planner<'_>, zoning: &Zoning) {
     if p.seen.nodes.is_none() {
-        p.say(Reason::FeaturesOff("nodes, so leaders do not leave cordoned nodes, lost members are not rebuilt, and running pods are not held to a new placement"));
+        p.report(Reason::FeaturesOff("nodes, so leaders do not leave cordoned nodes, lost members are not rebuilt, and running pods are not held to a new placement"));
     }
     let Some(catalogue) = p.catalogue() else { return };
     let hosts_in = |zone: &String| {
@@ -18,7 +18,7 @@ pub(super) fn review(p: &mut Planner<'_>, zoning: &Zoning) {
     let counts: Vec<_> = zoning.zones.iter().map(hosts_in).collect();
     if counts.iter().max().zip(counts.iter().min()).is_some_and(|(most, fewest)| *most > fewest + 1)
     {
-        p.say(Reason::UnevenZones(
+        p.report(Reason::UnevenZones(
             zoning
                 .zones
                 .iter()
@@ -30,7 +30,7 @@ pub(super) fn review(p: &mut Planner<'_>, zoning: &Zoning) {
     let node = |host: &StorageHost| p.pod_of(host)?.node.as_deref();
     let zone = |host: &StorageHost| p.node_of(p.pod_of(host)?)?.zone();
     let exposures = [exposure(catalogue, "node", node), exposure(catalogue, "zone", zone)];
-    exposures.into_iter().flatten().for_each(|reason| p.say(reason));
+    exposures.into_iter().flatten().for_each(|reason| p.report(reason));
 }
 
 fn exposure<'a>(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::{job_upkeep::JobUpkeep, planner::Planner, template};
 use crate::{
@@ -24,27 +24,27 @@ pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
     let may_suspend = match keep_data::may_suspend(p.cluster) {
         Ok(may_suspend) => may_suspend,
         Err(SuspendBlocked::Refused(reason)) => {
-            p.say(reason);
+            p.report(reason);
             return false;
         }
         Err(SuspendBlocked::DataMoving(jobs)) => {
             JobUpkeep::default().tidy(p, &jobs, &BTreeSet::new());
-            p.say(Reason::Suspending(SuspendWait::DataMoving));
+            p.report(Reason::Suspending(SuspendWait::DataMoving));
             return true;
         }
         Err(SuspendBlocked::MovementUnknown) => {
             same_catalogue::trusted_catalogue(p.cluster)
                 .err()
                 .into_iter()
-                .for_each(|why| p.say(why));
-            p.say(Reason::Suspending(SuspendWait::MovementUnknown));
+                .for_each(|why| p.report(why));
+            p.report(Reason::Suspending(SuspendWait::MovementUnknown));
             return true;
         }
     };
     let records = missing_records(p);
     if !records.is_empty() {
         p.act_in_order(records);
-        p.say(Reason::Suspending(SuspendWait::Recording));
+        p.report(Reason::Suspending(SuspendWait::Recording));
         return true;
     }
     let remains = |component: &Component| {
@@ -53,9 +53,9 @@ pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
     match Component::ALL.into_iter().rfind(remains) {
         Some(component) => {
             p.act_in_order(may_suspend.delete_workload(p.cluster, component));
-            p.say(Reason::Suspending(SuspendWait::Stopping(component)));
+            p.report(Reason::Suspending(SuspendWait::Stopping(component)));
         }
-        None => p.say(Reason::Suspended),
+        None => p.report(Reason::Suspended),
     }
     true
 }

@@ -5,22 +5,19 @@
 
 use std::collections::BTreeSet;
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::{planner::Planner, volumes};
 use crate::{
     facts::{Layout, Workload},
     names::{flag_file, flag_file_of},
     plan::{
-        assess::{
-            Zoning, templates,
-            versions::{self},
-        },
+        assess::{Zoning, templates, versions},
         reason::Reason,
         rules::{
             action::{Action, TemplateChange},
             drain_first::SafeCount,
-            keep_data::{self},
+            keep_data,
         },
     },
     render::{RunAs, flags},
@@ -35,7 +32,7 @@ pub(super) fn write(
 ) -> bool {
     let refused = versions::refused_version(p, component);
     let may_write = refused.is_none() && zoning.allows_template(p, component);
-    refused.into_iter().for_each(|refusal| p.say(refusal));
+    refused.into_iter().for_each(|refusal| p.report(refusal));
 
     let mut step: Vec<_> = flag_files(p, component).into_iter().collect();
     let mut rewrites = !step.is_empty();
@@ -43,7 +40,7 @@ pub(super) fn write(
     match workload {
         None => step.extend(may_write.then(|| replicas.create(p, component))),
         Some(live) if live.terminating => {
-            p.say(Reason::Applying([p.desired.names.workload(component)].into_iter().collect()))
+            p.report(Reason::Applying([p.desired.names.workload(component)].into_iter().collect()))
         }
         // Claim templates cannot be edited, but a StatefulSet that never ran can be made again.
         Some(live)

@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nebula_crds::{
-    Component::{self},
-    format_bytes,
-};
+use nebula_crds::{Component, format_bytes};
 
 use super::planner::Planner;
 use crate::{
@@ -24,7 +21,7 @@ pub(super) fn resize(p: &mut Planner<'_>, component: Component) {
     let names =
         |claims: &[ClaimTemplate]| BTreeSet::from_iter(claims.iter().map(|it| it.name.clone()));
     if names(&workload.claims) != names(wanted) {
-        p.say(Reason::VolumeNeedsSuspend(component));
+        p.report(Reason::VolumeNeedsSuspend(component));
     }
 
     let (mut growing, mut differing) = (Vec::new(), Vec::new());
@@ -80,13 +77,13 @@ pub(super) fn resize(p: &mut Planner<'_>, component: Component) {
         }
     }
     for ((change, remedy), claims) in refused {
-        p.say(Reason::VolumeChangeRefused { claims: List(claims), change, remedy });
+        p.report(Reason::VolumeChangeRefused { claims: List(claims), change, remedy });
     }
     if !growing.is_empty() {
-        p.say(Reason::GrowingVolumes(List(growing)));
+        p.report(Reason::GrowingVolumes(List(growing)));
     }
     if !differing.is_empty() {
-        p.say(Reason::VolumesDiffer(List(differing)));
+        p.report(Reason::VolumesDiffer(List(differing)));
     }
 }
 

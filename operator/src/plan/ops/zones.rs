@@ -20,9 +20,7 @@ use crate::{
         reason::Reason,
         rules::{
             action::{Action, PodRef, SpaceRef},
-            keep_data::{self},
-            only_ours,
-            safe_jobs::{self},
+            keep_data, only_ours, safe_jobs,
         },
     },
 };
@@ -44,8 +42,8 @@ pub(super) fn join_spaces(
             .filter(|zone| !space.zones.contains(**zone))
             .map(|zone| (*zone).to_owned())
         {
-            p.say(Reason::JoiningZone { zone: zone.clone(), space: space.name.clone() });
-            if safe_jobs::hosts_may_change(jobs).map_err(|wait| p.say(wait)).is_ok() {
+            p.report(Reason::JoiningZone { zone: zone.clone(), space: space.name.clone() });
+            if safe_jobs::hosts_may_change(jobs).map_err(|wait| p.report(wait)).is_ok() {
                 p.act(Action::AddZoneToSpace { space: SpaceRef::to(space), zone });
                 joins = true;
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::action::PodRef;
 

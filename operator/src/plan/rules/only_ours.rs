@@ -1,6 +1,6 @@
 //! OnlyOurs: the operator deletes only what this cluster made, or took into use.
 
-use nebula_crds::Component::{self};
+use nebula_crds::Component;
 
 use super::{
     action::{Action, ClaimRef},

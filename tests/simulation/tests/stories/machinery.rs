@@ -3,7 +3,8 @@
 use std::{fs, path::Path};
 
 use nebula_simulation::{
-    Component::Storaged, Failure, Rule, Setup, Step::*, Story, shared::STORIES, teeth::TEETH,
+    Component::Storaged, Failure, Rule, Setup, Step::*, Story, mutation_check::MUTATIONS,
+    shared::STORIES,
 };
 
 #[test]
@@ -44,8 +45,8 @@ fn shared_stories_end_alike_whatever_the_timing() {
 #[test]
 fn each_guard_that_is_to_be_disabled_is_found_exactly_once() {
     let planner = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../operator/src/plan");
-    for tooth in TEETH {
-        let source = fs::read_to_string(planner.join(tooth.file)).unwrap();
-        assert!(tooth.loosen(&source, "true").is_some(), "{tooth:?}");
+    for mutation in MUTATIONS {
+        let source = fs::read_to_string(planner.join(mutation.file)).unwrap();
+        assert!(mutation.apply(&source, "true").is_some(), "{mutation:?}");
     }
 }

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 
-use crate::{pass::Failure, plan::Reason};
+use super::Failure;
+use crate::plan::Reason;
 
 /// A conflict passes as soon as the caches have caught up. One that lasts this long is a refusal
 /// that a webhook or a policy has given that status code.
@@ -12,7 +13,7 @@ const LASTING_CONFLICT: Duration = Duration::from_secs(10);
 
 /// By the description of the action. An entry lasts while every pass meets the failure.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Backoff {
+pub(super) struct Backoff {
     generation: i64,
     failing: BTreeMap<String, Failing>,
 }
@@ -30,24 +31,24 @@ fn between(earlier: Timestamp, later: Timestamp) -> Duration {
 
 impl Backoff {
     /// An edit may be the remedy, so it gets a try at once.
-    pub(crate) fn follow_spec(&mut self, generation: i64) {
+    pub(super) fn follow_spec(&mut self, generation: i64) {
         if std::mem::replace(&mut self.generation, generation) != generation {
             self.failing.clear();
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.failing.is_empty()
     }
 
     /// The action's last failure, if it is too soon to try it again.
-    pub(crate) fn holds_back(&self, action: &str, now: Timestamp) -> Option<Failure> {
+    pub(super) fn holds_back(&self, action: &str, now: Timestamp) -> Option<Failure> {
         self.failing.get(action).filter(|it| now < it.retry_at).map(|it| it.failure.clone())
     }
 
     /// Takes the failures of one pass. A refused write waits for as long as it has been failing,
     /// up to `longest`, so the waits double.
-    pub(crate) fn record(
+    pub(super) fn record(
         &mut self,
         failures: Vec<(String, Failure)>,
         now: Timestamp,
@@ -73,7 +74,7 @@ impl Backoff {
     }
 
     /// What status says of the failures, each with whether it has passed its deadline.
-    pub(crate) fn reasons(&self, now: Timestamp) -> impl Iterator<Item = (Reason, bool)> {
+    pub(super) fn reasons(&self, now: Timestamp) -> impl Iterator<Item = (Reason, bool)> {
         self.failing.iter().filter_map(move |(action, failing)| {
             let (action, age) = (action.clone(), between(failing.since, now));
             let reason = match failing.failure.clone() {
@@ -90,7 +91,7 @@ impl Backoff {
     }
 
     /// When a write that met a changed object is due again.
-    pub(crate) fn next_try(&self, now: Timestamp) -> Option<Duration> {
+    pub(super) fn next_try(&self, now: Timestamp) -> Option<Duration> {
         let raced = |it: &&Failing| matches!(it.failure, Failure::Outdated | Failure::Conflict(_));
         self.failing.values().filter(raced).map(|it| between(now, it.retry_at)).min()
     }

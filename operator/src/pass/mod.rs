@@ -1,12 +1,14 @@
 //! One pass over one cluster: observe, plan, execute, report.
 
+mod backoff;
+
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use nebula_crds::NebulaClusterStatus;
 
+use self::backoff::Backoff;
 use crate::{
-    backoff::Backoff,
     desired::Desired,
     facts::{Needs, Observed, Timers},
     plan::{Action, Plan, Reason, plan},

@@ -4,12 +4,12 @@ use crate::Rule::{self, *};
 
 /// One expression in `operator/src/plan`, and another to evaluate in its place.
 #[derive(Clone, Copy, Debug)]
-pub struct Tooth {
+pub struct Mutation {
     /// The rule that must then be found broken.
     pub rule: Rule,
     /// What the planner does without the guard.
     pub effect: &'static str,
-    /// The file's name.
+    /// The file's path in that folder.
     pub file: &'static str,
     /// Text that occurs exactly once in it, with the expression between `«` and `»`.
     pub guard: &'static str,
@@ -17,9 +17,9 @@ pub struct Tooth {
     pub instead: &'static str,
 }
 
-impl Tooth {
+impl Mutation {
     /// The source in which the guard is off whenever `condition` holds, if it occurs exactly once.
-    pub fn loosen(&self, source: &str, condition: &str) -> Option<String> {
+    pub fn apply(&self, source: &str, condition: &str) -> Option<String> {
         let original = self.guard.replace(['«', '»'], "");
         let opening = format!("(if {condition} {{ {} }} else {{ ", self.instead);
         let switched = self.guard.replace('«', &opening).replace('»', " })");
@@ -28,102 +28,102 @@ impl Tooth {
 }
 
 /// One or two for each rule.
-pub const TEETH: &[Tooth] = &[
-    Tooth {
+pub const MUTATIONS: &[Mutation] = &[
+    Mutation {
         rule: DrainFirst,
         effect: "Drops an empty host while data moves",
-        file: "movement.rs",
-        guard: "if «jobs.data_is_moving()» {\n        return Vec::new();",
+        file: "rules/drain_first.rs",
+        guard: "&& !«jobs.data_is_moving()»",
         instead: "jobs.any_unplanned()",
     },
-    Tooth {
+    Mutation {
         rule: DrainFirst,
         effect: "Scales a pod away when metad cannot be read",
-        file: "scale.rs",
-        guard: "«storage.is_some_and(|storage| storage.is_retired(p, *ordinal))»",
-        instead: "storage.is_none_or(|storage| storage.is_retired(p, *ordinal))",
+        file: "rules/drain_first.rs",
+        guard: "«storage.is_some_and(|storage| is_retired(cluster, storage, *ordinal))»",
+        instead: "storage.is_none_or(|storage| is_retired(cluster, storage, *ordinal))",
     },
-    Tooth {
+    Mutation {
         rule: SameCatalogue,
         effect: "Believes a metad that has forgotten joined hosts",
-        file: "register.rs",
-        guard: "«forgotten.is_empty()»",
+        file: "rules/same_catalogue.rs",
+        guard: "«forgotten.0.is_empty()»",
         instead: "true",
     },
-    Tooth {
+    Mutation {
         rule: EnoughHosts,
         effect: "Never refuses a scale-in for want of hosts",
-        file: "drain.rs",
+        file: "rules/enough_hosts.rs",
         guard: "«falls_short(wanted)»",
         instead: "None",
     },
-    Tooth {
+    Mutation {
         rule: RegisterRunning,
         effect: "Registers a pod as soon as it has a node",
-        file: "register.rs",
+        file: "rules/register_running.rs",
         guard: "«pod.running_since().is_some()»",
         instead: "pod.node.is_some()",
     },
-    Tooth {
+    Mutation {
         rule: SafeJobs,
         effect: "Does not pad a job that could spin",
-        file: "spin.rs",
+        file: "rules/spin.rs",
         guard: "«one_stays_below || none_gets_two_above»",
         instead: "true",
     },
-    Tooth {
+    Mutation {
         rule: SafeJobs,
         effect: "Does not wait three heartbeats between jobs",
-        file: "submit.rs",
-        guard: "«jobs.calm»",
+        file: "rules/safe_jobs.rs",
+        guard: "«jobs.is_stable»",
         instead: "true",
     },
-    Tooth {
+    Mutation {
         rule: KeepMajority,
         effect: "Restarts a metad before the others have caught up",
-        file: "roll.rs",
-        guard: "«extra.raft.metad_caught_up(ordinal)»",
+        file: "rules/keep_majority.rs",
+        guard: "«raft.metad_caught_up(ordinal)»",
         instead: "true",
     },
-    Tooth {
+    Mutation {
         rule: KeepMajority,
         effect: "Opens the budget before a member has caught up",
-        file: "budgets.rs",
+        file: "ops/budgets.rs",
         guard: "|| «has_caught_up(p, component, ordinal)»",
         instead: "true",
     },
-    Tooth {
+    Mutation {
         rule: OnlyOurs,
         effect: "Deletes a claim that an earlier cluster left",
-        file: "claims.rs",
-        guard: "|(_, claim)| «register::is_inherited(p, claim)»",
+        file: "rules/only_ours.rs",
+        guard: "|(_, claim)| «cluster.is_inherited(claim)»",
         instead: "false",
     },
-    Tooth {
+    Mutation {
         rule: OnlyOurs,
         effect: "Deletes a Service that it does not own",
-        file: "objects.rs",
-        guard: "if «is_ours» &&",
-        instead: "key.0 == Kind::Service",
+        file: "rules/only_ours.rs",
+        guard: "(«owner == Some(&cluster.desired.uid)»)",
+        instead: "key.0 == crate::facts::Kind::Service",
     },
-    Tooth {
+    Mutation {
         rule: HonestReady,
         effect: "Does not report volumes that are still growing",
-        file: "volumes.rs",
+        file: "ops/volumes.rs",
         guard: "«growing.is_empty()»",
         instead: "true",
     },
-    Tooth {
+    Mutation {
         rule: Converges,
         effect: "Never probes a job that a metad failover orphaned",
-        file: "jobs.rs",
-        guard: "«self.stalled_for == 0»",
+        file: "ops/job_upkeep.rs",
+        guard: "«jobs.stalled_for == 0»",
         instead: "true",
     },
-    Tooth {
+    Mutation {
         rule: Quiet,
         effect: "Labels a pod that already has the label",
-        file: "budgets.rs",
+        file: "ops/budgets.rs",
         guard: "«pod.caught_up != since»",
         instead: "pod.caught_up != since || p.seen.now.as_second() % 7 == 0",
     },

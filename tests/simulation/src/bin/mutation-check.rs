@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use nebula_simulation::teeth::{TEETH, Tooth};
+use nebula_simulation::mutation_check::{MUTATIONS, Mutation};
 
 /// What the simulation is built from.
 const SOURCES: [&str; 7] = [
@@ -22,7 +22,7 @@ const SOURCES: [&str; 7] = [
     "tests/simulation",
 ];
 
-/// The operator without its clients, which take minutes to optimise. `TOOTH` is the guard that is off.
+/// The operator without its clients, which take minutes to optimise. `MUTATION` is the guard that is off.
 const LIBRARY: &str = r#"#![allow(warnings)]
 pub mod desired;
 pub mod facts;
@@ -31,8 +31,8 @@ pub mod pass;
 pub mod plan;
 pub mod render;
 pub mod report;
-static TOOTH: std::sync::LazyLock<usize> =
-    std::sync::LazyLock::new(|| std::env::var("TOOTH").unwrap().parse().unwrap());
+static MUTATION: std::sync::LazyLock<usize> =
+    std::sync::LazyLock::new(|| std::env::var("MUTATION").unwrap().parse().unwrap());
 "#;
 
 /// Prints a table of the guards, and of the seed that caught the loss of each.
@@ -41,7 +41,7 @@ struct Options {
     /// How many stories each guard may take.
     #[arg(long, default_value_t = 10_000)]
     runs: u64,
-    /// Where to build. It is kept, so that dependencies are built once [default: target/teeth].
+    /// Where to build. It is kept, so that dependencies are built once [default: target/mutation-check].
     #[arg(long)]
     target_dir: Option<PathBuf>,
 }
@@ -49,7 +49,7 @@ struct Options {
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let target = options.target_dir.unwrap_or_else(|| workspace.join("target/teeth"));
+    let target = options.target_dir.unwrap_or_else(|| workspace.join("target/mutation-check"));
     let target = std::path::absolute(target)?;
     let copy = tempfile::tempdir()?;
     for source in SOURCES {
@@ -60,24 +60,24 @@ fn main() -> Result<ExitCode> {
     let simulate = build(copy.path(), &target)?;
 
     println!("| Rule | Without the guard, the planner | First caught by |\n| --- | --- | --- |");
-    let mut all_bite = true;
-    for (index, tooth) in TEETH.iter().enumerate() {
-        let caught = first_catch(&simulate, index, tooth, options.runs)?;
-        all_bite &= caught.is_some();
+    let mut all_caught = true;
+    for (index, mutation) in MUTATIONS.iter().enumerate() {
+        let caught = first_catch(&simulate, index, mutation, options.runs)?;
+        all_caught &= caught.is_some();
         let caught = caught.unwrap_or_else(|| "NOT CAUGHT".into());
-        println!("| {:?} | {} | {caught} |", tooth.rule, tooth.effect);
+        println!("| {:?} | {} | {caught} |", mutation.rule, mutation.effect);
     }
-    Ok(if all_bite { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if all_caught { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Builds `simulate` once, with a switch around every guard.
 fn build(workspace: &Path, target: &Path) -> Result<PathBuf> {
     fs::write(workspace.join("operator/src/lib.rs"), LIBRARY)?;
-    for (index, tooth) in TEETH.iter().enumerate() {
-        let path = workspace.join("operator/src/plan").join(tooth.file);
-        let loosened =
-            tooth.loosen(&fs::read_to_string(&path)?, &format!("*crate::TOOTH == {index}"));
-        fs::write(&path, loosened.with_context(|| format!("{tooth:?} does not apply"))?)?;
+    for (index, mutation) in MUTATIONS.iter().enumerate() {
+        let path = workspace.join("operator/src/plan").join(mutation.file);
+        let mutated =
+            mutation.apply(&fs::read_to_string(&path)?, &format!("*crate::MUTATION == {index}"));
+        fs::write(&path, mutated.with_context(|| format!("{mutation:?} does not apply"))?)?;
     }
     let status = Command::new(env!("CARGO"))
         .args(["build", "--package", "nebula-simulation", "--bin", "simulate"])
@@ -89,13 +89,21 @@ fn build(workspace: &Path, target: &Path) -> Result<PathBuf> {
     Ok(target.join("debug/simulate"))
 }
 
-/// The first failure of the tooth's rule that is the tooth's doing.
-fn first_catch(simulate: &Path, index: usize, tooth: &Tooth, runs: u64) -> Result<Option<String>> {
-    let (rule, mut from) = (format!("{:?}", tooth.rule), 0);
-    let run = |tooth: usize, from: u64, runs: u64| {
+/// The first failure of the mutation's rule that is the mutation's doing.
+fn first_catch(
+    simulate: &Path,
+    index: usize,
+    mutation: &Mutation,
+    runs: u64,
+) -> Result<Option<String>> {
+    let (rule, mut from) = (format!("{:?}", mutation.rule), 0);
+    let run = |mutation: usize, from: u64, runs: u64| {
         let range = ["--from", &from.to_string(), "--runs", &runs.to_string()];
         let mut command = Command::new(simulate);
-        command.args(range).args(["--rule", &rule, "--whole"]).env("TOOTH", tooth.to_string());
+        command
+            .args(range)
+            .args(["--rule", &rule, "--whole"])
+            .env("MUTATION", mutation.to_string());
         command.output()
     };
     loop {
@@ -106,7 +114,7 @@ fn first_catch(simulate: &Path, index: usize, tooth: &Tooth, runs: u64) -> Resul
         let report = String::from_utf8_lossy(&output.stdout);
         let line = report.lines().next().and_then(|line| line.strip_prefix("seed "));
         let (seed, detail) = line.and_then(|line| line.split_once(": ")).context("no report")?;
-        if run(TEETH.len(), seed.parse()?, 1)?.status.success() {
+        if run(MUTATIONS.len(), seed.parse()?, 1)?.status.success() {
             let detail = detail.split_once(": ").map_or(detail, |(_, detail)| detail);
             return Ok(Some(format!("Seed {seed}: {}", detail.replace('|', ";"))));
         }

@@ -1,4 +1,4 @@
-//! Foresees a change by running the operator's own planner on a cluster in memory.
+//! Previews a change by running the operator's own planner on a cluster in memory.
 //!
 //! One pass gives only the next writes, so their effects are applied and the clock is advanced
 //! until the planner has nothing more to do. Nothing here writes to Kubernetes.
@@ -138,7 +138,7 @@ impl Forecast {
 }
 
 /// What would follow if the cluster were `wanted`, and its objects were changed by `request`.
-pub(crate) async fn foresee(
+pub(crate) async fn preview(
     kubernetes: &Kubernetes,
     live: Option<&ClusterObject>,
     mut wanted: NebulaCluster,
@@ -202,7 +202,7 @@ pub(crate) async fn foresee(
             caveats.push("Whether the pods fit is unknown: that takes the right to list nodes, and pods in all namespaces.".into());
         }
     }
-    caveats.extend(unforeseen(&forecast, &status, offline));
+    caveats.extend(not_predicted(&forecast, &status, offline));
     Ok(Forecast { caveats, ..forecast })
 }
 
@@ -285,7 +285,7 @@ fn fit(world: &Projection<'_>, before: &Objects) -> Vec<Fit> {
     world.scheduled.iter().filter_map(of).collect()
 }
 
-fn unforeseen(forecast: &Forecast, status: &NebulaClusterStatus, offline: usize) -> Vec<String> {
+fn not_predicted(forecast: &Forecast, status: &NebulaClusterStatus, offline: usize) -> Vec<String> {
     let has = |action: &str| forecast.steps.iter().any(|step| step.action == action);
     let drains = has("MoveData") && has("DropHost");
     let starts = ["CreateWorkload", "EvictPod", "DeletePod"].into_iter().any(has);
