@@ -52,5 +52,8 @@ async fn roles_alone_run_clusters_under_another_domain() -> Result<()> {
     ensure!(hosts == [format!("nebula-storaged-0.nebula-storaged-headless.plain.svc.{DOMAIN}")]);
     let forbidden = site.forbidden_requests()?;
     ensure!(matches!(&forbidden[..], [probe] if probe.resource == "nodes"), "{forbidden:#?}");
+
+    // The Role goes with its namespace, so the operator could not remove a finalizer any more.
+    site.kubectl(&["delete", "namespace", "plain", "zoned", "--timeout=2m"], "").await?;
     Ok(())
 }
