@@ -246,7 +246,7 @@ pub enum Reason {
     )]
     RestartWouldLoseData(List),
     #[error(
-        "{0} cannot follow the new placement, because its volume cannot; widen the placement, or rebuild the member"
+        "{0} is not restarted, because no node suits both the new placement and its volumes; widen the placement, or rebuild the member"
     )]
     VolumeCannotMove(String),
     #[error(
