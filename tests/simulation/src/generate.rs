@@ -31,6 +31,8 @@ impl Story {
             steps.extend(author.rng.bool().then(|| author.fault()));
             let (operation, moments) = author.operation();
             steps.push(operation);
+            // No time passes, so the operator sees one edit.
+            steps.extend((author.rng.u8(..4) == 0).then(|| author.operation().0));
             for _ in 0..author.rng.usize(0..=3) {
                 steps.extend(author.pause(moments));
                 let is_fault = author.rng.u8(..3) > 0;
@@ -111,7 +113,7 @@ impl Author {
         use Moment::*;
         let (component, (of, ordinal)) = (self.component(), self.pod());
         let restart = match self.rng.u8(..100) {
-            0..52 => {
+            0..48 => {
                 let (before, after) = (self.replicas, self.new_count());
                 let moments: &[_] = match after < before {
                     true => {
@@ -121,6 +123,7 @@ impl Author {
                 };
                 return (Scale(after), moments);
             }
+            48..52 => Narrow,
             52..70 => return (self.setting(), &[]),
             70..74 => Upgrade(component),
             74..78 => Tune(component),
@@ -167,6 +170,7 @@ impl Author {
 
     fn fault(&mut self) -> Step {
         let ((component, ordinal), name) = (self.pod(), self.space_name());
+        let host = self.host();
         let (write, seconds) = (self.rng.u32(1..12), self.rng.u32(2..90));
         match self.rng.u8(..100) {
             0..10 => CrashAfter(write),
@@ -193,15 +197,17 @@ impl Author {
             75..77 => HoldMoves(name),
             77..80 => StopJob(name),
             80..86 => {
-                let remove = Foreign::Remove(self.host());
+                let remove = Foreign::Remove(host);
                 let jobs = [Foreign::Compact, Foreign::WithinZones, Foreign::AcrossZones, remove];
                 Submit(name, self.pick(&jobs))
             }
             86..88 => FreezeMetaLeader,
             88..90 => KillMetads,
             90..93 if self.setup.foreign_host => StopForeignHost,
-            96.. if !std::mem::replace(&mut self.had_catastrophe, true) => self.pick(&[
+            93.. if !std::mem::replace(&mut self.had_catastrophe, true) => self.pick(&[
                 WipeMetads,
+                DeleteClaim(host),
+                DeleteClaim(host),
                 DestroyNode(component, ordinal),
                 DestroyNode(component, ordinal),
             ]),

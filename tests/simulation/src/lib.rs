@@ -18,7 +18,7 @@ pub mod shared;
 mod story;
 mod world;
 
-pub use check::{Rule, Violation};
+pub use check::{Excused, Rule, Violation};
 pub use cluster::Cluster;
 pub use nebula_crds::Component;
 pub use run::{Failure, Stats, search};

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use crate::{Moment, Reach, Rule, Setup, Step, Story, Violation, world::World};
+use crate::{Excused, Moment, Reach, Rule, Setup, Step, Story, Violation, world::World};
 
 /// What runs did.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -29,6 +29,8 @@ pub struct Stats {
     pub time: Duration,
     /// A digest of every write and its time, and of every finding.
     pub digest: u64,
+    /// The harm that the checker let pass.
+    pub excused: Excused,
 }
 
 impl AddAssign for Stats {
@@ -38,6 +40,7 @@ impl AddAssign for Stats {
         self.passes += other.passes;
         self.writes += other.writes;
         self.time += other.time;
+        self.excused += other.excused;
         self.digest = self.digest.wrapping_add(other.digest);
     }
 }
@@ -86,6 +89,7 @@ impl Story {
             passes: world.operator.passes,
             writes: world.operator.writes,
             time: world.now,
+            excused: world.history.excused,
             digest: std::hash::Hasher::finish(&world.operator.digest),
         };
         world.violation.map_or(Ok(stats), Err)

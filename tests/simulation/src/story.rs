@@ -79,6 +79,8 @@ pub enum Step {
     Suspend(bool),
     /// Lists one more zone, in zone mode.
     AddZone,
+    /// Confines storaged to half of the nodes, which some volumes may not reach.
+    Narrow,
     /// Removes the node selector.
     Widen,
     /// Sets `zonePlacement` to `Available`, or to `Even`.
@@ -123,6 +125,8 @@ pub enum Step {
 
     /// Deletes a pod.
     DeletePod(Component, u32),
+    /// Deletes a storaged's data claim, which lasts until its pod stops.
+    DeleteClaim(u32),
     /// Kills a pod's daemon once.
     Kill(Component, u32),
     /// Kills a pod's daemon each time that it starts.

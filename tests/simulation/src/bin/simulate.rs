@@ -65,6 +65,7 @@ fn run(options: &Options) -> bool {
         stats.writes,
         stats.time.as_secs() / 3600,
     );
+    println!("{:?}", stats.excused);
     failures == 0
 }
 

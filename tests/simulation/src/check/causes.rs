@@ -70,6 +70,18 @@ impl World {
                 &["RebuildRefused"],
                 Remedy::WithdrawRebuild(ordinal),
             );
+            let is_deleted = kubernetes.data_claim(pod).is_some_and(|claim| claim.terminating);
+            let rebuild = if is_possible {
+                Step::Rebuild(ordinal)
+            } else {
+                Step::DeletePod(Storaged, ordinal)
+            };
+            add(is_deleted, &["ClaimsTerminating"], Remedy::Take(rebuild));
+            add(
+                self.is_stranded(pod),
+                &["VolumeCannotMove", "VolumeNodeUnavailable"],
+                Remedy::Take(Step::Widen),
+            );
             let is_lost = self.has_lost_its_volume(pod);
             if !self.nebula.is_registered(storaged(ordinal)) {
                 // Only a claim that no daemon has run on may be released unasked.

@@ -20,16 +20,30 @@ impl World {
                     (SafeJobs, job.is_some_and(|job| history.foreign_jobs.contains(&job.id)))
                 }
                 Trap::LandedOnUnregisteredHost(_) => (DrainFirst, false),
-                Trap::PartitionLost(space, _) => {
-                    let came_too_late = history.spaces_on_doomed_volumes.contains(space);
-                    (DrainFirst, history.data_was_destroyed || came_too_late)
+                Trap::PartitionLost(space, part) => {
+                    let is_given_up = history.given_up_partitions.contains(&(*space, *part));
+                    (DrainFirst, is_given_up || history.spaces_on_doomed_volumes.contains(space))
                 }
                 Trap::VolumeErased(..) => (SameCatalogue, false),
                 Trap::CatalogueReplaced => (SameCatalogue, history.orphaned_volumes.is_some()),
             };
             rule.demands(is_excused, format_args!("it sprang the trap {trap:?}"))?;
-            self.history.data_was_destroyed |=
-                matches!(trap, Trap::MovedStraightBack(_) | Trap::PartitionLost(..));
+            let history = &mut self.history;
+            match trap {
+                // The loss of a last copy is the very next incident.
+                Trap::MovedStraightBack(it) => {
+                    let next = self.nebula.incidents().get(history.incidents_judged);
+                    if next.is_some_and(|next| next.trap == Trap::PartitionLost(it.space, it.part))
+                    {
+                        history.given_up_partitions.insert((it.space, it.part));
+                    }
+                }
+                Trap::PartitionLost(space, part) => {
+                    let is_new = !history.given_up_partitions.contains(&(*space, *part));
+                    history.excused.partitions_of_new_spaces += u64::from(is_new);
+                }
+                _ => {}
+            }
         }
         Ok(())
     }

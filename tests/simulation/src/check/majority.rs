@@ -13,7 +13,7 @@ use crate::{
 
 impl World {
     /// For an eviction that a budget of the operator allowed, or that came while it had none.
-    pub(crate) fn judge_drain(&self, pod: PodKey) -> Verdict {
+    pub(crate) fn judge_drain(&mut self, pod: PodKey) -> Verdict {
         // No budget covers a container that has yet to be seen caught up, so that a broken one can go.
         let present = self
             .kubernetes
@@ -22,7 +22,16 @@ impl World {
         let was_covered = self.operator.actions.iter().any(|action| {
             matches!(action, Action::MarkCaughtUp { pod, since } if Some((&pod.identity.uid, *since)) == present)
         });
-        if was_covered { self.keeps_majority(pod, true) } else { Ok(()) }
+        if was_covered {
+            self.keeps_majority(pod, true)?;
+        }
+        let takes_majority = self.keeps_majority(pod, false).is_err();
+        let excused = &mut self.history.excused;
+        *match was_covered {
+            true => &mut excused.evictions_beside_a_hidden_outage,
+            false => &mut excused.evictions_before_the_label,
+        } += u64::from(takes_majority);
+        Ok(())
     }
 
     /// With `by_budget`, members count whose death nothing in Kubernetes can show yet.

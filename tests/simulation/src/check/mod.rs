@@ -1,6 +1,7 @@
 //! Judges the operator by what is true in the models. It shares no logic with the planner.
 
 mod causes;
+mod data;
 mod incidents;
 mod majority;
 mod progress;
@@ -10,11 +11,12 @@ mod safety;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    ops::AddAssign,
     time::Duration,
 };
 
 use nebula_crds::Component;
-use nebula_stand_in::{JobId, Model, SpaceId, VolumeId};
+use nebula_stand_in::{JobId, Model, PartId, SpaceId, VolumeId};
 
 use crate::{manifest::Manifest, world::World};
 
@@ -33,6 +35,8 @@ pub enum Rule {
     SafeJobs,
     /// No restart or eviction that the operator causes or allows takes a majority.
     KeepMajority,
+    /// No pod is stopped that would lose its data or could not return, nor any while data moves.
+    KeepData,
     /// What is someone else's is left alone.
     OnlyOurs,
     /// Ready is never true for a generation that was not reached.
@@ -72,13 +76,35 @@ impl Rule {
     }
 }
 
+/// How often harm was done in a window that the operator leaves open.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Excused {
+    /// Partitions of a space that was created after a rebuild had deleted a claim, lost with it.
+    pub partitions_of_new_spaces: u64,
+    /// Evictions that took a majority, of a container that had not been labelled as caught up yet.
+    pub evictions_before_the_label: u64,
+    /// Evictions that took a majority because another member was down or empty, yet looked sound.
+    pub evictions_beside_a_hidden_outage: u64,
+}
+
+impl AddAssign for Excused {
+    fn add_assign(&mut self, other: Self) {
+        self.partitions_of_new_spaces += other.partitions_of_new_spaces;
+        self.evictions_before_the_label += other.evictions_before_the_label;
+        self.evictions_beside_a_hidden_outage += other.evictions_beside_a_hidden_outage;
+    }
+}
+
 /// What the rules need to know of the past.
 #[derive(Default)]
 pub(crate) struct History {
     /// The data jobs that the operator did not submit.
     pub foreign_jobs: BTreeSet<JobId>,
-    /// Whether the story itself, not the operator, has destroyed a copy.
-    pub data_was_destroyed: bool,
+    /// The volumes that the story itself has destroyed, or whose claims it has deleted.
+    given_up_volumes: BTreeSet<VolumeId>,
+    /// The partitions whose last copies are or were on those, or were erased by someone else's job.
+    given_up_partitions: BTreeSet<(SpaceId, PartId)>,
+    pub excused: Excused,
     /// The spaces that were created after a rebuild had deleted a claim, and before its pod was gone.
     pub spaces_on_doomed_volumes: BTreeSet<SpaceId>,
     /// Once metad is wiped: the volumes that hold data of the lost catalogue.

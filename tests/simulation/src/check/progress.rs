@@ -19,9 +19,11 @@ const MOST_REMEDIES: usize = 12;
 impl World {
     /// Heals every fault and waits. Whenever a person is rightly called for, one acts.
     pub(crate) fn finish(&mut self) {
-        [Step::Heal, Step::Pause(false), Step::Suspend(false)]
-            .into_iter()
-            .for_each(|s| self.take(s));
+        [Step::Heal, Step::Pause(false)].into_iter().for_each(|step| self.take(step));
+        if self.resource.manifest.suspend {
+            self.await_suspension();
+            self.take(Step::Suspend(false));
+        }
         for _ in 0..MOST_REMEDIES {
             self.settle();
             match self.reported_cause().filter(|_| self.violation.is_none()) {
@@ -30,6 +32,20 @@ impl World {
             }
         }
         self.record(Converges.broken("no remedy helps"));
+    }
+
+    /// A suspend must end with no pod left, or be Degraded for a real cause.
+    fn await_suspension(&mut self) {
+        let is_over = |world: &Self| {
+            let mut findings = world.resource.status.findings.iter();
+            let is_suspended = findings.any(|it| it.reason == "Suspended");
+            (is_suspended && world.kubernetes.sandboxes.is_empty())
+                || (world.is_at(Moment::Degraded) && !world.causes().is_empty())
+        };
+        if !self.run_until(PATIENCE, is_over) {
+            let status = summary(&self.resource.status);
+            self.record(Converges.broken(format_args!("the suspend is stuck at {status}")));
+        }
     }
 
     /// Waits until the cluster is Ready, or Degraded for a real cause, and stays so unprompted.

@@ -86,6 +86,10 @@ impl World {
                 && made_from.cluster_restart
                     == (spec.restarts > 0).then(|| spec.restarts.to_string());
             same(is_restarted, format_args!("{component} {ordinal} is still to restart"))?;
+            let machine = sandbox.machine.map(|index| &kubernetes.machines[index]);
+            let is_placed =
+                component != Storaged || !spec.narrow || machine.is_some_and(|it| it.first_pool);
+            same(is_placed, format_args!("{component} {ordinal} is outside its node pool"))?;
             let has_claims = objects.claims_of(ordinal).all(|(_, claim)| !claim.terminating);
             same(has_claims, format_args!("{component} {ordinal} runs on a terminating claim"))?;
         }
@@ -104,7 +108,8 @@ impl World {
             let is_whole = space.partitions.iter().all(|part| {
                 part.peers.iter().all(|peer| self.nebula.is_registered(peer))
                     && (self.nebula.live_copies(part) == space.replica_factor
-                        || (part.good_copies().is_empty() && self.history.data_was_destroyed))
+                        // A loss is judged when it happens.
+ || part.good_copies().is_empty())
             });
             same(is_whole, format_args!("`{}` lacks copies", space.name))?;
         }

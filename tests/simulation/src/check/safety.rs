@@ -39,8 +39,11 @@ impl World {
                 let mut holders = claims.map(|(o, _)| *o).filter(|o| self.placed_on(*o) > 0);
                 holders.try_for_each(|ordinal| self.is_drained(ordinal, "left without a pod"))
             }
-            Action::DeleteWorkload { component, .. } => DrainFirst
-                .demands(spec.suspend, format_args!("the {component} StatefulSet was deleted")),
+            Action::DeleteWorkload { component, .. } => {
+                let deleted = format_args!("the {component} StatefulSet was deleted");
+                DrainFirst.demands(spec.suspend, deleted)?;
+                self.may_suspend(*component)
+            }
             Action::DeleteClaim { claim, .. } if claim.component == Metad => {
                 DrainFirst.broken("a claim of metad was deleted")
             }
@@ -64,7 +67,10 @@ impl World {
             }
             Action::RecoverJob { space, job, .. } => self.may_start_job(space.id, Some(*job)),
             Action::DeletePod { pod, .. } | Action::EvictPod { pod, .. } => {
-                self.keeps_majority((pod.component, pod.ordinal), false)
+                let pod = (pod.component, pod.ordinal);
+                self.keeps_deleted_claim(pod)?;
+                self.can_return(pod)?;
+                self.keeps_majority(pod, false)
             }
             _ => Ok(()),
         }
@@ -209,6 +215,7 @@ fn is_destructive(action: &Action) -> bool {
         Action::ScaleWorkload { .. }
             | Action::DeleteWorkload { .. }
             | Action::DeleteClaim { .. }
+            | Action::DeletePod { .. }
             | Action::EvictPod { .. }
             | Action::DropHost { .. }
             | Action::MoveData { .. }

@@ -94,13 +94,17 @@ impl Kubernetes {
         self.pods_on(machine).for_each(|(c, ordinal)| nebula.stop(address(c, ordinal)));
     }
 
+    pub(crate) fn volumes_tied_to(&self, machine: usize) -> Vec<VolumeId> {
+        let tied = self.volumes.iter().filter(|(_, m)| **m == machine && self.reach == Reach::Node);
+        tied.map(|(volume, _)| VolumeId::new(volume.as_str())).collect()
+    }
+
     /// Its pods are collected, and an empty node of another name takes its place.
     pub(crate) fn destroy(&mut self, machine: usize, nebula: &mut Model) {
         for pod in self.pods_on(machine).collect::<Vec<_>>() {
             self.delete_pod(pod, true, nebula);
         }
-        let tied = self.volumes.iter().filter(|(_, m)| **m == machine && self.reach == Reach::Node);
-        tied.for_each(|(volume, _)| nebula.destroy_volume(&VolumeId::new(volume.as_str())));
+        self.volumes_tied_to(machine).iter().for_each(|volume| nebula.destroy_volume(volume));
         let old = self.machines[machine].clone();
         self.machines[machine].gone = true;
         self.machines.push(Machine { name: format!("{}x", old.name), noticed_at: None, ..old });

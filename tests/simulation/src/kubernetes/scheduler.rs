@@ -61,11 +61,6 @@ impl Kubernetes {
         let (machine, sandbox) = (&self.machines[index], &self.sandboxes[&pod]);
         let is_in_zone =
             sandbox.zones.is_empty() || sandbox.zones.iter().any(|zone| zone == machine.zone);
-        let is_out_of_reach = |volume: &String| match self.reach {
-            Reach::Node => self.volumes[volume] != index,
-            Reach::Zone => self.machines[self.volumes[volume]].zone != machine.zone,
-        };
-        let claims = self.of(pod.0).claims_of(pod.1);
         if machine.cordoned {
             Some("node(s) were unschedulable")
         } else if machine.noticed_at.is_some() {
@@ -74,11 +69,21 @@ impl Kubernetes {
             Some("node(s) didn't match Pod's node affinity/selector")
         } else if pod.0 == Component::Storaged && self.slots_taken(index) >= machine.slots {
             Some("Insufficient cpu")
-        } else if claims.filter_map(|(_, claim)| claim.volume.as_ref()).any(is_out_of_reach) {
+        } else if !self.reaches(pod, index) {
             Some("node(s) didn't match PersistentVolume's node affinity")
         } else {
             None
         }
+    }
+
+    /// Whether all the pod's volumes can be used on that machine.
+    pub(crate) fn reaches(&self, pod: PodKey, machine: usize) -> bool {
+        let volumes =
+            self.of(pod.0).claims_of(pod.1).filter_map(|(_, claim)| claim.volume.as_ref());
+        volumes.map(|volume| self.volumes[volume]).all(|first| match self.reach {
+            Reach::Node => first == machine,
+            Reach::Zone => self.machines[first].zone == self.machines[machine].zone,
+        })
     }
 
     fn bind(&mut self, pod: PodKey, machine: usize) {

@@ -39,6 +39,7 @@ impl World {
             Step::Pause(on) => spec.paused = on,
             Step::Suspend(on) => spec.suspend = on,
             Step::AddZone => spec.zones += usize::from((1..ZONES.len()).contains(&spec.zones)),
+            Step::Narrow => spec.narrow = true,
             Step::Widen => spec.narrow = false,
             Step::AnyZone(on) => spec.any_zone = on,
             Step::Verbosity(level) => spec.verbosity = level,

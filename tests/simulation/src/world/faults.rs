@@ -57,6 +57,12 @@ impl World {
             }
             Step::Rebuild(o) => kubernetes.edit_pod((Storaged, o), |p| p.rebuild_requested = true),
             Step::DeletePod(c, ordinal) => kubernetes.delete_pod((c, ordinal), false, nebula),
+            Step::DeleteClaim(ordinal) => {
+                let (pod, name) = ((Storaged, ordinal), "storaged-data");
+                kubernetes.edit_claim(pod, name, |claim| claim.terminating = true);
+                let volume = kubernetes.data_volume(pod);
+                self.give_up(volume);
+            }
             Step::Kill(c, ordinal) => nebula.stop(address(c, ordinal)),
             Step::CrashLoop(c, ordinal) => {
                 kubernetes.crash_loops.insert((c, ordinal));
@@ -71,8 +77,9 @@ impl World {
                         self.evict_at = Some(self.now + Duration::from_secs(1));
                     }
                     _ => {
-                        self.history.data_was_destroyed |= kubernetes.reach == crate::Reach::Node;
-                        kubernetes.destroy(machine, nebula);
+                        let volumes = kubernetes.volumes_tied_to(machine);
+                        self.give_up(volumes);
+                        self.kubernetes.destroy(machine, &mut self.nebula);
                     }
                 }
             }

@@ -161,6 +161,7 @@ impl World {
 
     /// Lets Kubernetes follow whatever just happened, and watches wake the operator.
     fn react(&mut self) {
+        self.note_given_up_partitions();
         self.kubernetes.advance(self.now, &mut self.nebula);
         let verdict = self.judge_incidents();
         self.record(verdict);
