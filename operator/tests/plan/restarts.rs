@@ -100,3 +100,15 @@ fn an_idle_pod_is_replaced_only_on_live_facts() {
     cluster.data_claim(Storaged, 0).terminating = true;
     assert_eq!(cluster.stops(), [""; 0]);
 }
+
+#[test]
+fn no_eviction_is_tried_while_the_budget_guards_a_deleted_claim() {
+    let mut cluster = Cluster::running(json!({}), 3);
+    change(&mut cluster, Storaged, more_memory());
+    cluster.data_claim(Storaged, 0).terminating = true;
+    assert_eq!(cluster.stops(), [""; 0]);
+    cluster.assert_says(Degraded, "ClaimsTerminating", &["n-storaged-0"]);
+
+    change(&mut cluster, Graphd, more_memory());
+    assert_eq!(cluster.stops(), ["graphd-2"]);
+}

@@ -44,14 +44,10 @@ pub(super) fn keep(p: &mut Planner<'_>, storage: Option<&Storage<'_>>, submissio
             (Metad, None) if live.is_none() => p.wanted(Metad),
             (_, None) => continue,
         };
-        let mut ordinals = p.objects(component).pods.keys();
         let is_shut = component != Graphd
             && (any_doubted
                 || storage.is_some_and(|storage| storage.moving)
-                || !keep_data::on_deleted_claims(p, component).0.is_empty()
-                || ordinals.any(|o| {
-                    keep_data::has_another_copy(p, &p.disruptions, component, *o).is_err()
-                }));
+                || keep_data::any_pod_may_stop(p, &p.disruptions, component).is_err());
         let min_available = members.saturating_sub(u32::from(!is_shut));
         let is_current = live.is_some_and(|live| {
             live.applied == Some(budget_stamp(min_available))

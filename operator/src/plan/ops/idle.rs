@@ -40,7 +40,7 @@ pub(super) fn replace_idle(
         let pod = PodRef::to(component, ordinal, pod);
         match keep_majority::replace_idle(p.cluster, &mut p.disruptions, pod, why) {
             Ok(deletion) => p.act_in_order(deletion),
-            Err(blocked) => p.say_blocked(&blocked),
+            Err(blocked) => p.report_blocked(&blocked),
         }
     };
     if template_in_force {

@@ -86,7 +86,7 @@ pub(super) fn end_hung_planner(
         let target = PodRef::to(Metad, catalogue.leader, pod);
         match keep_majority::kill_hung_metad(p.cluster, &mut p.disruptions, target) {
             Ok(kill) => p.act(kill),
-            Err(blocked) => p.say_blocked(&blocked),
+            Err(blocked) => p.report_blocked(&blocked),
         }
     }
     true

@@ -22,7 +22,7 @@ const MOST_ROUNDS: i32 = 3;
 
 /// Reports a cause that needs a person, or starts the handover that the pod waits for.
 pub(super) fn work_on(p: &mut Planner<'_>, ordinal: u32, blocked: &Blocked) {
-    p.say_blocked(blocked);
+    p.report_blocked(blocked);
     if let Blocked::StillLeads { partitions, .. } = blocked
         && let Some((catalogue, extra)) = p.catalogue().zip(p.read(Need::Raft))
         && let Some(host) = catalogue.host(ordinal)

@@ -87,7 +87,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Reports a cause if it needs a person.
-    pub(super) fn say_blocked(&mut self, blocked: &Blocked) {
+    pub(super) fn report_blocked(&mut self, blocked: &Blocked) {
         Reason::of_blocked(blocked).into_iter().for_each(|reason| self.report(reason));
     }
 }

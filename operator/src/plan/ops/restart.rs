@@ -59,10 +59,11 @@ fn must_stay(p: &mut Planner<'_>, component: Component, ordinal: u32) -> bool {
     keep_data::has_a_node_to_return_to(p, component, ordinal)
         .and_then(|()| keep_data::claim_is_not_deleted(p, component, ordinal))
         .and_then(|()| match others_are_back {
-            true => keep_data::has_another_copy(p, &p.disruptions, component, ordinal),
+            true => keep_data::has_another_copy(p, &p.disruptions, component, ordinal)
+                .and_then(|()| keep_data::budget_allows(p, &p.disruptions, component, ordinal)),
             false => Ok(()),
         })
-        .inspect_err(|blocked| p.say_blocked(blocked))
+        .inspect_err(|blocked| p.report_blocked(blocked))
         .is_err()
 }
 

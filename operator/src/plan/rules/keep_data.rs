@@ -90,8 +90,33 @@ pub(crate) fn claim_is_not_deleted(
     }
 }
 
+/// Fails if the data of any pod would go with it. A budget cannot single that pod out, so it then
+/// refuses every eviction in the component.
+pub(crate) fn any_pod_may_stop(
+    cluster: &Cluster<'_>,
+    disruptions: &Disruptions,
+    component: Component,
+) -> Result<(), Blocked> {
+    cluster.objects(component).pods.keys().try_for_each(|&ordinal| {
+        claim_is_not_deleted(cluster, component, ordinal)?;
+        has_another_copy(cluster, disruptions, component, ordinal)
+    })
+}
+
+/// Fails if the operator's own budget would refuse to evict this pod for the sake of another's data.
+pub(crate) fn budget_allows(
+    cluster: &Cluster<'_>,
+    disruptions: &Disruptions,
+    component: Component,
+    ordinal: u32,
+) -> Result<(), Blocked> {
+    let is_covered = cluster.desired.spec.enable_disruption_budgets != Some(false)
+        && cluster.pod(component, ordinal).is_some_and(|pod| pod.ready && pod.caught_up.is_some());
+    if is_covered { any_pod_may_stop(cluster, disruptions, component) } else { Ok(()) }
+}
+
 /// The pods whose data claims someone has deleted.
-pub(crate) fn on_deleted_claims(cluster: &Cluster<'_>, component: Component) -> List {
+fn on_deleted_claims(cluster: &Cluster<'_>, component: Component) -> List {
     let ordinals = cluster.objects(component).pods.keys().copied();
     cluster.pod_names(
         component,

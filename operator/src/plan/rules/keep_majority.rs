@@ -33,6 +33,7 @@ pub(crate) fn restart(
     keep_data::claim_is_not_deleted(cluster, component, ordinal)?;
     others_are_back(cluster, disruptions, component, ordinal)?;
     keep_data::has_a_node_to_return_to(cluster, component, ordinal)?;
+    keep_data::budget_allows(cluster, disruptions, component, ordinal)?;
 
     // With no metad up there is no majority to keep, and the restart may be the cure.
     let nothing_to_lose = component == Metad
