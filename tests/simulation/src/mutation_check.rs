@@ -27,7 +27,7 @@ impl Mutation {
     }
 }
 
-/// One or two for each rule.
+/// At least one for each rule.
 pub const MUTATIONS: &[Mutation] = &[
     Mutation {
         rule: DrainFirst,
@@ -91,6 +91,27 @@ pub const MUTATIONS: &[Mutation] = &[
         file: "ops/budgets.rs",
         guard: "|| «has_caught_up(p, component, ordinal)»",
         instead: "true",
+    },
+    Mutation {
+        rule: KeepData,
+        effect: "Restarts a pod whose volume cannot follow the new placement",
+        file: "rules/keep_data.rs",
+        guard: "«can_come_back(cluster, component, ordinal)»",
+        instead: "true",
+    },
+    Mutation {
+        rule: KeepData,
+        effect: "Stops a pod whose claim someone has deleted",
+        file: "rules/keep_data.rs",
+        guard: "if «is_deleted»",
+        instead: "false",
+    },
+    Mutation {
+        rule: KeepData,
+        effect: "Suspends when metad cannot say whether data moves",
+        file: "rules/keep_data.rs",
+        guard: "«Err(SuspendBlocked::MovementUnknown)»",
+        instead: "Ok(MaySuspend(()))",
     },
     Mutation {
         rule: OnlyOurs,

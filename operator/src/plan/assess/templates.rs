@@ -13,21 +13,23 @@ pub(crate) fn is_desired(cluster: &Cluster<'_>, component: Component, live: &Wor
 
 /// The pods that are trying the new template, if none is ready on it while older ones are.
 pub(crate) fn on_trial<'a>(cluster: &Cluster<'a>, component: Component) -> Vec<(u32, &'a Pod)> {
-    let hash = &cluster.desired.components[component].restart_hash;
+    let wanted = &cluster.desired.components[component];
     let (new, old): (Vec<_>, Vec<_>) = cluster
         .needed_pods(component)
         .into_iter()
         .filter(|(_, pod)| !pod.terminating)
-        .partition(|(_, pod)| pod.revision.restart_hash == *hash);
+        .partition(|(_, pod)| pod.revision.restart_hash == wanted.restart_hash);
     if new.iter().any(|(_, pod)| pod.ready) || !old.iter().any(|(_, pod)| pod.ready) {
         return Vec::new();
     }
-    // A new pod that merely finds no room says nothing about the template.
+    // A new pod that merely finds no room says nothing about the template. Nor does a Pending one
+    // whose placement has been corrected since: it must be replaced, which takes the new template.
     new.into_iter()
         .filter(|(ordinal, pod)| {
+            let is_needed =
+                component == Component::Graphd || cluster.is_member(component, *ordinal);
             pod.node.is_some()
-                || component == Component::Graphd
-                || cluster.is_member(component, *ordinal)
+                || (is_needed && pod.revision.placement_hash == wanted.placement_hash)
         })
         .collect()
 }

@@ -87,3 +87,9 @@ fn a_rebuild_that_is_cut_short_leaves_no_log_claim_on_the_lost_node() {
     ];
     assert_keeps_every_rule(setup.then(steps).seed(135328));
 }
+
+#[test]
+fn correcting_only_the_placement_of_a_combined_edit_frees_the_pending_pod() {
+    let steps = [DeletePod(Storaged, 1), Narrow, Tune(Storaged)];
+    assert_keeps_every_rule(Setup::hosts(5).local_volumes().then(steps).seed(471));
+}
