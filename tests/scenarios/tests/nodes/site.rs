@@ -59,7 +59,7 @@ impl Site {
         self.run_command(Command::new("bash").args(["-ec", line])).await.context(line.to_owned())
     }
 
-    /// Like [`Self::run`], on a terminal, which `kubectl run -it` expects.
+    /// Like [`Self::run`], on a terminal, as a person would type it.
     pub(crate) async fn run_on_terminal(&self, line: &str) -> Result<String> {
         let mut command = Command::new("script");
         command.args(["--quiet", "--return", "--command", line, "/dev/null"]);
