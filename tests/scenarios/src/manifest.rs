@@ -57,6 +57,12 @@ impl Manifest {
         self
     }
 
+    /// Rotates the logs, so that status has no notice about the log volume. The sidecar asks for
+    /// no CPU, so as many pods fit as without it.
+    pub fn rotated_logs(self) -> Self {
+        self.spec(json!({ "logRotate": {}, "helperResources": { "requests": { "cpu": "0" } } }))
+    }
+
     /// Gives it another name.
     pub fn named(mut self, name: &str) -> Self {
         self.0["metadata"]["name"] = json!(name);
