@@ -54,6 +54,11 @@ pub(super) fn lost_members(p: &mut Planner<'_>, storage: Option<&Storage<'_>>) -
                 p.report(Reason::RebuildRefused { pod: host.name(), why });
                 continue;
             }
+            // The next one to rebuild must wait, or it would hand its leaders to this host again.
+            Err(Blocked::LeadersJustMoved) => {
+                first = Some(host.name());
+                RebuildStep::Waits(Blocked::LeadersJustMoved)
+            }
             Err(blocked) => {
                 leaders::work_on(p, ordinal, &blocked);
                 RebuildStep::Waits(blocked)

@@ -93,3 +93,10 @@ fn correcting_only_the_placement_of_a_combined_edit_frees_the_pending_pod() {
     let steps = [DeletePod(Storaged, 1), Narrow, Tune(Storaged)];
     assert_keeps_every_rule(Setup::hosts(5).local_volumes().then(steps).seed(471));
 }
+
+#[test]
+fn a_host_that_waits_to_be_rebuilt_gets_no_leaders_from_the_next() {
+    let setup = Setup::hosts(4).space("users", 1, 3).space("events", 4, 3).narrow();
+    let steps = [Scale(3), Rebuild(2), Until(PodStopping), Rebuild(0)];
+    assert_keeps_every_rule(setup.then(steps).seed(5302));
+}
