@@ -6,6 +6,9 @@
 //!              function  meta calls   metrics
 //! ```
 //!
+//! A module imports only those that come before it here: `names` and `kind`, `desired`, `facts`,
+//! `render`, `plan`, `report`, `pass`, `live`, `controller`, `cli`.
+//!
 //! The library exists for this workspace's programs and tests. It is not an API.
 
 #![allow(missing_docs, reason = "nothing here is public beyond the workspace")]
@@ -18,6 +21,8 @@ pub mod controller;
 pub mod desired;
 #[doc(hidden)]
 pub mod facts;
+#[doc(hidden)]
+pub mod kind;
 #[doc(hidden)]
 pub mod live;
 #[doc(hidden)]

@@ -48,7 +48,8 @@ pub mod annotation {
     pub const LAYOUT: &str = "nebula-graph.io/layout";
     /// On a ConfigMap: every run-time flag that the user has set, now or earlier.
     pub const RUNTIME_FLAGS: &str = "nebula-graph.io/runtime-flags";
-    /// On an adopted Service: the digest of settings that had no effect before adoption.
+    /// On an adopted Service: the digest of the spec's settings that the official operator ignored.
+    /// They stay ignored until they are edited.
     pub const DORMANT: &str = "nebula-graph.io/dormant-settings";
     /// On a pod: the cluster's `RESTART_TIMESTAMP` when it was made.
     pub const CLUSTER_RESTART: &str = "nebula-graph.io/cluster-restart-timestamp";
@@ -159,6 +160,11 @@ pub fn data_template(component: Component, index: usize) -> String {
         0 => format!("{component}-data"),
         _ => format!("{component}-data-{index}"),
     }
+}
+
+/// Where that volume is mounted, within the working directory.
+pub fn data_folder(index: usize) -> String {
+    if index == 0 { "data".into() } else { format!("data{index}") }
 }
 
 pub fn is_data_template(template: &str) -> bool {

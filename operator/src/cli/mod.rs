@@ -52,7 +52,8 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// One thread is plenty, as passes mostly wait, and it keeps the allocator to one arena.
+/// One thread is enough, because passes mostly wait. It also saves memory: the allocator keeps an
+/// arena for each thread.
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

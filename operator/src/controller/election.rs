@@ -1,4 +1,5 @@
-//! Leader election on a Lease, as client-go does it, so that we contend with the official operator.
+//! Leader election on a Lease, as client-go does it, so that this operator and the official one
+//! never act at the same time.
 //!
 //! Every write carries the version that was read, and expiry is timed on the local monotonic
 //! clock from when a change was seen, never from the times in the Lease.
@@ -97,7 +98,8 @@ impl Election {
     ) -> kube::Result<bool> {
         let mut lease = leases.get_opt(&self.name).await?.unwrap_or_default();
         lease.metadata.name = Some(self.name.clone());
-        // A lease that was deleted under its holder must run out like any other.
+        // If someone deletes the lease, its holder still acts until it would have expired, so wait
+        // that long too.
         let was_held = last_seen.as_ref().is_some_and(|(spec, _)| spec.is_some());
         let since = match last_seen {
             Some((spec, since)) if *spec == lease.spec || lease.spec.is_none() => *since,
@@ -123,7 +125,8 @@ impl Election {
         mut lease: Lease,
         leadership: &Leadership,
     ) -> kube::Result<()> {
-        // Counted from before the request: others may start their wait as soon as it lands.
+        // Our term counts from before the request, because standbys start their wait as soon as the
+        // API server applies it.
         let until = Instant::now() + self.renew_deadline;
         self.selection.write_to(&mut lease);
         let spec = lease.spec.get_or_insert_default();
@@ -153,7 +156,7 @@ impl Election {
                 if !leadership.holds() || self.claim(&leases, lease, leadership).await.is_ok() {
                     return leadership.holds();
                 }
-                // An earlier renewal may have landed though its answer was lost.
+                // An earlier renewal may have been applied although its answer was lost.
                 match leases.get(&self.name).await {
                     Ok(current) if holder(&current) != self.identity => return false,
                     Ok(current) => *leadership.term() = Some((current, until)),
@@ -173,7 +176,7 @@ impl Election {
         )
     }
 
-    /// Lets a standby take over at its next try, rather than when the lease runs out.
+    /// Lets a standby take over at its next try, rather than when the lease expires.
     pub(super) async fn release(&self, client: &kube::Client, leadership: &Leadership) {
         if leadership.term().take().is_none() {
             return;

@@ -29,7 +29,7 @@ pub(super) async fn publish_actions(
     }
 }
 
-/// Ordinary progress is in the conditions; an event is for what someone should hear of.
+/// Publishes only findings that may need attention. Ordinary progress shows in the conditions.
 pub(super) async fn publish_finding(shared: &Shared, cluster: &ClusterObject, finding: &Finding) {
     let kind = match (finding.severity.as_str(), finding.reason.as_str()) {
         ("Degraded", _)

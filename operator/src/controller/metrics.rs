@@ -69,7 +69,7 @@ pub struct Metrics {
     clusters: Clusters,
 }
 
-/// Each cluster's samples are replaced whole, so no series outlives its cause.
+/// Each cluster's samples are replaced whole, so a series disappears when its finding or host does.
 #[derive(Clone, Debug, Default)]
 struct Clusters(Arc<Mutex<BTreeMap<Key, Samples>>>);
 
@@ -161,7 +161,8 @@ impl Metrics {
             samples.extend(of_pods(desired, seen));
             samples.extend(seen.meta.iter().flat_map(|catalogue| of_catalogue(catalogue, status)));
         }
-        // A pass that outlives its cluster must not bring the series back.
+        // A pass can end after its cluster was deleted, and must not add that cluster's series
+        // again.
         self.clusters.lock().entry(key.clone()).and_modify(|known| *known = samples);
     }
 }
@@ -254,7 +255,8 @@ impl Collector for Clusters {
                 encoder.encode_descriptor(series.0, series.1, None, MetricType::Gauge)?;
             for ((namespace, name), samples) in clusters.iter() {
                 for (_, labels, value) in samples.iter().filter(|(of, ..)| *of == series) {
-                    // `cluster` is often an external label, for the Kubernetes cluster.
+                    // The label is not called `cluster`, which many Prometheus setups use for the
+                    // Kubernetes cluster.
                     let mut all =
                         vec![("namespace", namespace.clone()), ("nebula_cluster", name.clone())];
                     all.extend(labels.iter().cloned());

@@ -54,7 +54,8 @@ pub async fn run(client: kube::Client, options: Options) -> anyhow::Result<()> {
             ended = act(&client, &options, may_read_nodes, &metrics, Box::new(move || fence.holds())) => ended,
         }
     };
-    // Dropping `lead` ends every pass where it stands, which is as safe as a crash.
+    // Dropping `lead` cancels every pass at once. That is safe, because a pass may end after any
+    // write.
     tokio::select! {
         ended = lead => return ended,
         () = stop => tracing::info!("stopping"),

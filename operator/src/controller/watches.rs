@@ -27,7 +27,8 @@ use tokio::sync::mpsc;
 
 use super::{Metrics, Options, worker::Worker};
 use crate::{
-    facts::{Budget, Kind, Node},
+    facts::{Budget, Node},
+    kind::Kind,
     live::{
         Shared,
         api::{Api, ApiError},
@@ -133,7 +134,8 @@ pub(super) async fn run(
     }
     drop(syncing);
 
-    // Absence from a cache that is still filling would read as "missing".
+    // No pass starts until every cache is full, or it would take an object that is not listed yet
+    // for a missing one.
     let clusters = async {
         synced.recv().await;
         tracing::info!("watching NebulaClusters");
@@ -223,7 +225,8 @@ impl Scope<'_> {
         }
     }
 
-    /// Someone who has a backup schedule must hear that nothing acts on it.
+    /// Watches the official kinds that we do not handle, so that status can warn that nothing acts
+    /// on them.
     async fn unsupported(self, group: &str, kind: &'static str) {
         let api = self.api::<Metadata>(&ApiResource::from_gvk(&GroupVersionKind::gvk(
             group, "v1alpha1", kind,
@@ -252,7 +255,8 @@ impl Scope<'_> {
         .await;
     }
 
-    /// All budgets, for ours must yield to a user's.
+    /// Watches all disruption budgets, because ours are removed where a user's selects the same
+    /// pods.
     async fn budgets(self, syncing: Syncing) {
         let (mut listed, mut foreign, mut unlisted) =
             (BTreeSet::new(), BTreeSet::<Key>::new(), BTreeSet::new());

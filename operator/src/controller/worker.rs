@@ -29,12 +29,12 @@ use crate::{
 /// Lets the changes of one burst, such as a StatefulSet's new pods, share a pass.
 const DEBOUNCE: Duration = Duration::from_millis(20);
 /// While objects keep changing, as when pods start, passes are at most this far apart.
-const SLOWEST_PACE: Duration = Duration::from_millis(500);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(20);
 /// More conflicts in a row than this are a webhook's refusal, and are retried like a failure.
 const PASSING_CONFLICTS: u32 = 8;
-/// How often a shard that stands aside looks at the lease of the one that acts.
+/// How often a shard checks the lease of the other shard that acts on its cluster.
 const SHARD_POLL: Duration = Duration::from_secs(5);
 
 /// Ends the cluster's task, and its metrics, when dropped.
@@ -57,13 +57,14 @@ struct Passes {
     metrics: Arc<Metrics>,
     key: Key,
     memory: pass::Memory,
-    /// The severities and reasons that have been told, so that each wait is told once.
-    told: BTreeSet<(String, String)>,
+    /// The severities and reasons that have been logged and published, so that each is announced
+    /// once.
+    announced: BTreeSet<(String, String)>,
     retry: Duration,
     /// How many passes in a row have ended in a conflict over the cluster object.
     conflicts: u32,
-    /// The least time between passes that changes of objects cause.
-    pace: Duration,
+    /// The least time between two passes that are started by changed objects.
+    least_interval: Duration,
     /// The other shard that acts on the cluster, if one does.
     yields_to: Option<String>,
 }
@@ -81,7 +82,7 @@ impl Worker {
         let counter = metrics.clone();
         let client =
             client.observed_by(move |method, failure| counter.count_meta_call(method, failure));
-        // What status already says was told before this operator started.
+        // An earlier operator has already announced the findings that are in status.
         let known = shared.cache.cluster(&key).map(|known| reasons_in(&known.status.findings));
         metrics.add_cluster(&key);
         let passes = Passes {
@@ -90,10 +91,10 @@ impl Worker {
             metrics: metrics.clone(),
             key: key.clone(),
             memory: pass::Memory::default(),
-            told: known.unwrap_or_default(),
+            announced: known.unwrap_or_default(),
             retry: FIRST_RETRY,
             conflicts: 0,
-            pace: DEBOUNCE,
+            least_interval: DEBOUNCE,
             yields_to: None,
         };
         let span = tracing::error_span!("cluster", cluster = format!("{}/{}", key.0, key.1));
@@ -140,9 +141,9 @@ impl Passes {
             self.metrics.count_pass(started.elapsed(), failed);
             let change = async {
                 wake.notified().await;
-                // A person waits for the answer to an edit, so that does not keep to the pace.
+                // A person waits for the answer to an edit, so an edit starts a pass at once.
                 let edited = self.shared.cache.edited(&self.key, generation);
-                timeout(self.pace.saturating_sub(started.elapsed()), edited).await.ok();
+                timeout(self.least_interval.saturating_sub(started.elapsed()), edited).await.ok();
                 sleep(DEBOUNCE).await;
             };
             timeout(next, change).await.ok();
@@ -157,7 +158,7 @@ impl Passes {
     }
 
     /// Returns whether another shard acts on the cluster. That one has its metrics, too.
-    async fn stands_aside(&mut self) -> Result<bool, Halt> {
+    async fn another_shard_acts(&mut self) -> Result<bool, Halt> {
         let other = self.session.yields_to().await?;
         match &other {
             same if *same == self.yields_to => {}
@@ -176,7 +177,7 @@ impl Passes {
     }
 
     async fn act(&mut self) -> Result<Duration, Halt> {
-        if self.stands_aside().await? {
+        if self.another_shard_acts().await? {
             return Ok(SHARD_POLL);
         }
         let mut done: Vec<(&'static str, String)> = Vec::new();
@@ -188,13 +189,13 @@ impl Passes {
         done.iter().for_each(|(_, action)| tracing::info!("{action}"));
         events::publish_actions(&self.shared, &*self.session.cluster()?, &done).await;
         let outcome = outcome?;
-        self.pace = (outcome.desired.spec.storage_heartbeat() / 20).min(SLOWEST_PACE);
+        self.least_interval = (outcome.desired.spec.storage_heartbeat() / 20).min(LONGEST_INTERVAL);
         self.metrics.set_cluster(
             &self.key,
             &outcome.status,
             Some((&outcome.desired, &outcome.seen)),
         );
-        self.tell(&outcome.status.findings).await?;
+        self.announce_findings(&outcome.status.findings).await?;
         Ok(outcome.next)
     }
 
@@ -214,12 +215,13 @@ impl Passes {
         let (generation, now) = (lifecycle.generation, Timestamp::now());
         let status =
             report::unreadable(reason, &self.key.1, &objects, generation, now, &cluster.status);
-        // Only a write shows whether the CRD has been replaced.
+        // With an outdated CRD, status is written even if unchanged: only a write shows that the
+        // CRD has been updated.
         if status != cluster.status || *reason == Reason::StaleCrd {
             self.session.write_status(&status).await?;
         }
         self.metrics.set_cluster(&self.key, &status, None);
-        self.tell(&status.findings).await?;
+        self.announce_findings(&status.findings).await?;
         // A spec changes only by an edit, which the watch reports. Secrets are not watched.
         Ok(if matches!(reason, Reason::InvalidSpec(_)) && all_released {
             Duration::from_hours(1)
@@ -228,11 +230,11 @@ impl Passes {
         })
     }
 
-    async fn tell(&mut self, findings: &[Finding]) -> Result<(), Halt> {
-        let mut told = std::mem::replace(&mut self.told, reasons_in(findings));
-        let was_unready = told.iter().any(|(severity, _)| severity != "Notice");
+    async fn announce_findings(&mut self, findings: &[Finding]) -> Result<(), Halt> {
+        let mut announced = std::mem::replace(&mut self.announced, reasons_in(findings));
+        let was_unready = announced.iter().any(|(severity, _)| severity != "Notice");
         for finding in findings {
-            if !told.insert((finding.severity.clone(), finding.reason.clone())) {
+            if !announced.insert((finding.severity.clone(), finding.reason.clone())) {
                 continue;
             }
             match finding.severity.as_str() {

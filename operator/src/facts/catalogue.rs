@@ -201,8 +201,8 @@ pub struct Raft {
 }
 
 impl Raft {
-    /// Holds `later` states to the leaders' `earlier` ones, so that writes in between do not count
-    /// as lag. An idle follower trails by one entry.
+    /// Compares `later` states with the leaders' `earlier` ones, so that writes in between do not
+    /// count as lag. An idle follower trails by one entry.
     pub fn judge(earlier: &ReplicaStates, later: &ReplicaStates) -> Self {
         let rank = |state: &ReplicaState| (state.leader, state.term, state.committed);
         let mut best: BTreeMap<_, &ReplicaState> = BTreeMap::new();
@@ -250,7 +250,7 @@ impl Raft {
     }
 
     /// Someone else's host cannot be asked, so it never counts. Where one leads, our copies can be
-    /// held only to each other.
+    /// compared only with each other.
     pub fn copy_caught_up(
         &self,
         catalogue: &Catalogue,

@@ -26,7 +26,7 @@ pub struct Claim {
     pub labels: BTreeMap<String, String>,
 }
 
-/// How far the host on a claim has got.
+/// Whether the daemon on a claim has joined the cluster. It is stored in an annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Membership {
     /// A daemon has run on it.

@@ -1,10 +1,9 @@
-//! What a pass knows. Each object is folded into the few facts that the planner reads.
+//! What a pass knows. Each object is reduced to the few facts that the planner reads.
 //!
 //! What could not be read is `None` or `Err`, never empty.
 
 mod catalogue;
 mod claim;
-mod layout;
 mod node;
 mod object;
 mod pod;
@@ -22,14 +21,16 @@ use k8s_openapi::{
     api::core::v1::NodeSelector,
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
-pub use layout::Layout;
 use nebula_crds::{Component, NebulaClusterStatus};
 pub use node::{Node, Nodes};
-pub use object::{Budget, FlagFiles, Kind, Object, ObjectKey, ZoneMap};
+pub use object::{Budget, FlagFiles, Object, ZoneMap};
 pub use pod::{Pod, PodState, Revision};
 pub use workload::Workload;
 
-use crate::desired::PerComponent;
+use crate::{
+    desired::{Layout, PerComponent, RunAs, Settings, UserIds},
+    kind::ObjectKey,
+};
 
 /// One cluster's objects in Kubernetes.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -56,7 +57,10 @@ impl ComponentObjects {
 
     /// What the component runs with, or last ran with if it is suspended.
     pub fn layout(&self) -> Option<Layout> {
-        self.workload.as_ref().map(Layout::of).or_else(|| self.flag_files.as_ref()?.layout.clone())
+        self.workload
+            .as_ref()
+            .map(Workload::layout)
+            .or_else(|| self.flag_files.as_ref()?.layout.clone())
     }
 
     /// The claim that carries a pod's membership: its first data claim, else any.
@@ -94,8 +98,8 @@ pub type Timers = BTreeMap<u64, Timestamp>;
 #[derive(Clone, Debug)]
 pub struct Observed {
     pub now: Timestamp,
-    /// As last written. Only its ledger and versions steer the plan.
-    pub status: NebulaClusterStatus,
+    /// As last written. The planner reads only its ledger, hosts and versions.
+    pub status: Arc<NebulaClusterStatus>,
     pub lifecycle: Lifecycle,
     pub objects: Arc<Objects>,
     /// `None` if the operator may not read nodes.
@@ -108,6 +112,23 @@ pub struct Observed {
     /// Which of the reads below were tried.
     pub read: Needs,
     pub extra: Extra,
+}
+
+impl Observed {
+    /// Daemons that have run keep the user that owns their files, unless the setting forces another.
+    pub fn run_as(&self, settings: &Settings, component: Component) -> RunAs {
+        let objects = &self.objects.components[component];
+        let recorded = objects.flag_files.as_ref().map(|files| files.run_as).unwrap_or_default();
+        let has_run =
+            !objects.pods.is_empty() || self.status.component(component).version.is_some();
+        if recorded == RunAs::Root || objects.workload.as_ref().is_some_and(|it| it.ran_as_root) {
+            RunAs::Root
+        } else if has_run && settings.user_ids == UserIds::Auto {
+            recorded
+        } else {
+            RunAs::for_new_pods(settings)
+        }
+    }
 }
 
 /// The answers to `Need`s. What is missing could not be read.

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{
     self as core, NodeSelector, NodeSelectorRequirement, Taint, Toleration,
 };
 
-use crate::{names::label, render::Placement};
+use crate::{desired::Placement, names::label};
 
 /// Autoscalers set these just before they drain a node.
 const DRAIN_TAINTS: [&str; 3] =

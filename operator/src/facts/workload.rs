@@ -10,7 +10,10 @@ use super::{
     Revision, annotation_of, claim, owner,
     pod::{daemon, flag, is_gated, port},
 };
-use crate::{names::annotation, render::ClaimTemplate};
+use crate::{
+    desired::{ClaimTemplate, Layout},
+    names::{annotation, is_data_template},
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Workload {
@@ -98,6 +101,15 @@ impl Workload {
             official_revision: annotation_of(&template, annotation::OFFICIAL_CONFIG_HASH).map(
                 |_| status.and_then(|status| status.update_revision.clone()).unwrap_or_default(),
             ),
+        }
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout {
+            meta_addresses: self.meta_addresses.clone(),
+            port: self.thrift_port,
+            data_path: self.data_path.clone(),
+            data_volumes: self.claims.iter().filter(|it| is_data_template(&it.name)).count(),
         }
     }
 

@@ -12,10 +12,10 @@ use tokio::{
 };
 
 use super::chain;
-use crate::{facts::Kind, pass::Failure};
+use crate::{kind::Kind, pass::Failure};
 
 const DEADLINE: Duration = Duration::from_secs(15);
-/// How often a request is sent to an API server that sheds load, all within `DEADLINE`.
+/// How often a request is sent to an API server that answers 429, all within `DEADLINE`.
 const MOST_TRIES: u32 = 8;
 /// The wait after a 429 that names none.
 const USUAL_RETRY_AFTER: Duration = Duration::from_millis(250);
@@ -42,8 +42,8 @@ impl From<kube::Error> for ApiError {
 }
 
 impl ApiError {
-    /// Whether it tells of the API server's state, and nothing of the object that was asked for.
-    pub fn is_passing(&self) -> bool {
+    /// Whether the API server was busy or unreachable. Such an error says nothing about the object.
+    pub fn is_transient(&self) -> bool {
         matches!(self.code, 0 | 429 | 500..)
     }
 
@@ -89,7 +89,7 @@ pub struct Answer(pub String);
 
 impl Answer {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ApiError> {
-        // The text could hold a Secret, so only the place of the fault is told.
+        // The text could hold a Secret, so the error gives only the position of the fault.
         serde_json::from_str(&self.0).map_err(|error| {
             ApiError::unanswered(format_args!("unreadable answer at column {}", error.column()))
         })

@@ -9,15 +9,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio::sync::{Notify, watch};
 
 use super::fold::{ClusterObject, Fold, Slot};
-use crate::facts::{Budget, Kind, Node, Nodes, Objects};
+use crate::{
+    facts::{Budget, Node, Nodes, Objects},
+    kind::Kind,
+};
 
 /// A cluster's namespace and name.
 pub type Key = (String, String);
 
-/// Where news of an object comes from.
+/// Where a new version of an object comes from.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
-    /// A full list, which is right even if versions have gone back.
+    /// A full list. It is trusted even if its versions are lower, as after a restore of etcd.
     List,
     Watch,
     /// The answer to a request, which can be ahead of the watch or behind it.
@@ -103,7 +106,8 @@ impl Cache {
         self.state().clusters.entry(key.clone()).or_default().wake.clone()
     }
 
-    /// The right to read nodes comes with those to read volumes and storage classes.
+    /// Whether nodes, volumes and storage classes may be read. The chart grants those rights
+    /// together.
     pub fn may_read_cluster_wide(&self) -> bool {
         self.state().nodes.is_some()
     }
@@ -122,7 +126,7 @@ impl Cache {
             None => source != Source::Answer,
         };
         if is_news {
-            // Our own status write is no cause for a pass. Any other change is.
+            // Every change starts a pass, except our own write of status.
             let is_status_only = entry.cluster.as_ref().is_some_and(|known| {
                 (known.lifecycle(), &known.metadata.annotations)
                     == (cluster.lifecycle(), &cluster.metadata.annotations)
@@ -145,7 +149,8 @@ impl Cache {
         let meta = object.metadata();
         let Some((cluster, slot)) = Slot::of(kind, meta) else { return };
         let mut state = self.state();
-        // An answer that the watch has overtaken could bring a deleted object back for good.
+        // An answer that is older than the watch is ignored. It could put a deleted object back
+        // into the cache, and no later event would remove it.
         if !state.advance(kind, meta, source) {
             return;
         }

@@ -6,8 +6,8 @@ use nebula_meta_client::{Tls, TlsSettings};
 
 use super::{Halt, api::Api};
 use crate::{
+    desired::{digest, mounts_server_certificates},
     plan::Reason,
-    render::{digest, mounts_server_certificates},
 };
 
 #[derive(Clone, Default)]
@@ -94,7 +94,7 @@ async fn secret(api: &Api, namespace: &str, name: &Option<String>) -> Result<Opt
         )));
     }
     let answer = api.get(&format!("/api/v1/namespaces/{namespace}/secrets/{name}")).await;
-    answer.and_then(|answer| answer.parse()).map_err(|error| match error.is_passing() {
+    answer.and_then(|answer| answer.parse()).map_err(|error| match error.is_transient() {
         true => error.into(),
         false => unusable(format!(
             "Secret {name} cannot be read ({error}); create it, or correct spec.sslCerts"

@@ -4,14 +4,14 @@ use nebula_crds::Component;
 use serde_json::{Value, json};
 
 use crate::{
-    desired::Desired,
+    desired::{Desired, RunAs},
     facts::{Identity, Observed},
     names::{ZONE_GATE, annotation},
     plan::{LabelChange, TemplateChange},
-    render::{self, Live, RunAs},
+    render::{self, Live},
 };
 
-pub(super) fn exactly(identity: &Identity) -> Value {
+pub(super) fn unchanged_since(identity: &Identity) -> Value {
     json!({ "uid": identity.uid, "resourceVersion": identity.resource_version })
 }
 
@@ -67,7 +67,7 @@ pub(super) fn change_template(
                 live["metadata"]["annotations"][annotation::GOOD_TEMPLATE] =
                     json!(live["spec"]["template"].to_string());
             }
-            let run_as = RunAs::of(desired, seen, component);
+            let run_as = seen.run_as(&desired.settings, component);
             live["spec"]["template"] =
                 render::template(desired, component, &Live::of(workload, run_as));
             if run_as == RunAs::Root {
@@ -75,7 +75,8 @@ pub(super) fn change_template(
             }
             live["spec"]["updateStrategy"] = json!({ "type": "OnDelete" });
             live["metadata"]["ownerReferences"] = render::owners(desired);
-            // With it, the official operator would take our template for its own if it came back.
+            // If this annotation stayed and the official operator came back, it would take our
+            // template for its own.
             remove_entry(&mut live["metadata"]["annotations"], annotation::OFFICIAL_APPLIED);
         }
         TemplateChange::BackToLastGood => {
@@ -90,7 +91,8 @@ pub(super) fn change_template(
     }
 }
 
-/// One write narrows the pod and lets it go, so the scheduler never sees it unbound to its zones.
+/// Sets the pod's zones and removes its scheduling gate in one write, so that the scheduler cannot
+/// place it in another zone.
 pub(super) fn lift_gate(pod: &mut Value, zones: &[String]) {
     let Some(gates) = pod["spec"]["schedulingGates"].as_array_mut() else { return };
     let before = gates.len();

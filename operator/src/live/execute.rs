@@ -8,16 +8,18 @@ use super::{
     Halt, Session,
     api::{ApiError, collection},
     edits::{
-        change_template, copy_entries, exactly, lift_gate, relabel, remove_entry, replace_content,
+        change_template, copy_entries, lift_gate, relabel, remove_entry, replace_content,
+        unchanged_since,
     },
 };
 use crate::{
     desired::Desired,
-    facts::{Kind, ObjectKey, Observed},
+    facts::Observed,
+    kind::{Kind, ObjectKey},
     names::{annotation, label},
     pass::Failure,
     plan::{Action, ClaimRef, PodRef, probe_host},
-    render::{self, RunAs},
+    render,
 };
 
 pub(super) type Done = Result<(), Failure>;
@@ -114,7 +116,7 @@ impl Session {
                         desired,
                         *component,
                         *replicas,
-                        RunAs::of(desired, seen, *component),
+                        seen.run_as(&desired.settings, *component),
                     ),
                 )
                 .await
@@ -136,7 +138,7 @@ impl Session {
                 let patch = json!([{ "op": "test", "path": path, "value": value }, { "op": "remove", "path": path }]);
                 let key = workload_key(component);
                 let answer = self.shared.api.patch(&self.path(&key), &patch).await;
-                self.absorb(
+                self.cache_answer(
                     key.0,
                     answer.map_err(|error| ApiError {
                         code: if error.code == 422 { 409 } else { error.code },
@@ -158,7 +160,8 @@ impl Session {
                 let stamps = json!({ "metadata": { "annotations": {
                     annotation::RESTART_HASH: if *current { wanted.restart_hash.as_str() } else { "official" },
                     annotation::STARTUP_FLAGS: wanted.startup_flags_hash,
-                    // One that has no node may be waiting for the official scheduler, so it is replaced.
+                    // A pod that has no node may be waiting for the official scheduler, so it gets
+                    // no placement hash and is replaced.
                     annotation::PLACEMENT_HASH: seen.objects.components[pod.component].pods.get(&pod.ordinal)
                         .and_then(|pod| pod.node.as_ref()).map(|_| &wanted.placement_hash),
                     annotation::CLUSTER_RESTART: desired.restart_timestamp,
@@ -187,7 +190,7 @@ impl Session {
                 self.merge(&pod_key(pod), &pod.identity.uid, relabel(change)).await
             }
             Action::DeletePod { pod, grace_seconds, .. } => {
-                let options = json!({ "preconditions": exactly(&pod.identity), "gracePeriodSeconds": grace_seconds });
+                let options = json!({ "preconditions": unchanged_since(&pod.identity), "gracePeriodSeconds": grace_seconds });
                 self.delete(&pod_key(pod), options).await
             }
             Action::EvictPod { pod, .. } => self.evict(&pod_key(pod), &pod.identity.uid).await,
@@ -200,9 +203,9 @@ impl Session {
                     .post(&collection(Kind::PersistentVolumeClaim, &self.key.0), &claim)
                     .await
                 {
-                    // Someone has provided it.
+                    // The claim exists already: a user or the StatefulSet's controller has made it.
                     Err(error) if error.code == 409 => Ok(()),
-                    answer => self.absorb(Kind::PersistentVolumeClaim, answer?),
+                    answer => self.cache_answer(Kind::PersistentVolumeClaim, answer?),
                 }
             }
             Action::MarkClaim { claim, membership } => {
@@ -221,8 +224,11 @@ impl Session {
                 self.merge(&claim_key(claim), &claim.identity.uid, size).await
             }
             Action::DeleteClaim { claim, .. } => {
-                self.delete(&claim_key(claim), json!({ "preconditions": exactly(&claim.identity) }))
-                    .await
+                self.delete(
+                    &claim_key(claim),
+                    json!({ "preconditions": unchanged_since(&claim.identity) }),
+                )
+                .await
             }
 
             Action::RegisterHost { ordinal, zone, .. } => {

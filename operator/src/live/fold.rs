@@ -1,4 +1,5 @@
-//! Folds Kubernetes objects into a cluster's facts.
+//! Reduces Kubernetes objects to the facts that the planner reads, and stores those with their
+//! cluster.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,8 @@ use serde::Deserialize;
 
 use super::api::{Api, ApiError, collection};
 use crate::{
-    facts::{Claim, FlagFiles, Kind, Lifecycle, Object, Objects, Pod, Workload, ZoneMap},
+    facts::{Claim, FlagFiles, Lifecycle, Object, Objects, Pod, Workload, ZoneMap},
+    kind::Kind,
     names::{FINALIZER, Names, annotation, label, ordinal_after},
 };
 
@@ -185,7 +187,8 @@ impl Fold for core::ConfigMap {
 
 /// Replaces the workloads, pods and claims in `objects` with the API server's.
 ///
-/// In that order: a StatefulSet that has seen a lower count makes no pod that the later lists miss.
+/// The order matters. Once a StatefulSet is known to have seen a lower count, it creates no more
+/// pods or claims, so the two later lists are complete.
 pub async fn read_live(api: &Api, names: &Names, objects: &mut Objects) -> Result<(), ApiError> {
     for component in Component::ALL {
         let facts = &mut objects.components[component];

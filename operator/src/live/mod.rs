@@ -1,4 +1,4 @@
-//! The real world of a pass: the Kubernetes API, its caches, and the meta client.
+//! All input and output of a pass: the Kubernetes API, its caches, and the meta client.
 
 pub mod api;
 pub mod cache;
@@ -8,14 +8,19 @@ mod edits;
 mod execute;
 mod execute_meta;
 pub mod fold;
+mod halt;
+mod kept_readings;
+mod observe;
 mod readings;
 mod session;
+mod shard_leases;
 mod shards;
 mod writes;
 
 pub use connect::connect;
-pub use session::{Halt, Session, Shared};
-pub use shards::{Selection, Shard};
+pub use halt::Halt;
+pub use session::{Session, Shared};
+pub use shard_leases::{Selection, Shard};
 
 /// An error with all its causes, on one line.
 pub fn chain(error: &dyn std::error::Error) -> String {

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
 
@@ -16,54 +15,21 @@ use nebula_meta_client::proto::{
     GetFlagsRequest, HttpEndpoint, PartitionRef, ReplicaStatesRequest, SpaceSizeRequest,
 };
 
-use super::Session;
+use super::{
+    Session,
+    kept_readings::{CreateFailure, FlagReading, Flags},
+};
 use crate::{
-    desired::{Desired, PerComponent},
+    desired::{Desired, PerComponent, flags},
     facts::{Catalogue, Extra, Need, Needs, Objects, Pod, Raft, ReplicaStates},
-    render::flags,
 };
 
 const READS_AT_ONCE: usize = 16;
 /// Flags seldom change by themselves, so they are read again only after this many heartbeats.
 const FLAGS_LAST_FOR: u32 = 6;
-/// Pods are missing for long when the control plane is busy, and listing events adds to its load.
+/// For how long the events about refused pods are reused. Pods stay missing when the control plane
+/// is busy, and listing events at each pass would add to its load.
 const FAILURES_LAST_FOR: u32 = 6;
-
-type Flags = BTreeMap<String, String>;
-
-/// Answers that stay true for a while.
-#[derive(Default)]
-pub(super) struct Readings(Mutex<Kept>);
-
-#[derive(Default)]
-struct Kept {
-    volumes: BTreeMap<String, Option<NodeSelector>>,
-    flags: BTreeMap<(Component, u32), FlagReading>,
-    create_failures: Option<(Instant, Vec<CreateFailure>)>,
-    /// With the restart hash that each was read for, which covers the image and the flags' names.
-    unknown_flags: PerComponent<(String, Vec<String>)>,
-}
-
-struct CreateFailure {
-    workload_uid: String,
-    cause: String,
-}
-
-struct FlagReading {
-    of: (String, Option<jiff::Timestamp>, BTreeSet<String>),
-    at: Instant,
-    values: Flags,
-}
-
-impl Readings {
-    fn kept(&self) -> MutexGuard<'_, Kept> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(super) fn forget_flags(&self, component: Component, ordinal: u32) {
-        self.kept().flags.remove(&(component, ordinal));
-    }
-}
 
 pub(super) fn http_endpoint(
     desired: &Desired,
@@ -110,8 +76,8 @@ impl Session {
                 (Need::Raft, _) => {
                     let earlier = self.replica_states(desired, objects, catalogue).await;
                     let mut later = self.replica_states(desired, objects, catalogue).await;
-                    // A pod that is about to stop may lead, and so set the level for its peers. It
-                    // never counts as caught up itself.
+                    // A pod that is about to stop may lead, and its peers are compared with their
+                    // leader, so it is read too. It never counts as caught up itself.
                     later.retain(|(component, ordinal), _| {
                         !objects.components[*component].pods[ordinal].terminating
                     });

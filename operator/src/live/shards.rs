@@ -2,125 +2,23 @@
 //!
 //! Each shard adds its lease's name to `status.shards` before it does anything else, and the first
 //! in that list acts. Every write of status carries the version that was read, so they agree on the
-//! order. Any shard strikes out another whose lease has run out, or no longer selects the cluster.
+//! order. Any shard removes another from the list if that one's lease has expired, or it no longer
+//! selects the cluster.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
-use k8s_openapi::api::coordination::v1::Lease;
 use serde::de::IgnoredAny;
 
 use super::{
     Halt, Session,
-    api::{Api, ApiError, clusters_path},
+    api::{ApiError, clusters_path},
     fold::ClusterObject,
+    shard_leases::{Selection, Shard},
 };
-use crate::{names::annotation, pass::World, report};
+use crate::{pass::World, report};
 
 /// For how long one read of a lease serves all clusters.
-const SIGHTING_LASTS: Duration = Duration::from_secs(2);
-
-/// The clusters that a shard acts on. Its lease carries this, for the other shards to read.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Selection {
-    /// Empty for all.
-    pub namespaces: Vec<String>,
-    /// Empty for all.
-    pub selector: String,
-}
-
-impl Selection {
-    pub fn write_to(&self, lease: &mut Lease) {
-        lease.metadata.annotations.get_or_insert_default().extend([
-            (annotation::SHARD_NAMESPACES.into(), self.namespaces.join(",")),
-            (annotation::SHARD_SELECTOR.into(), self.selector.clone()),
-        ]);
-    }
-
-    fn of(lease: &Lease) -> Self {
-        let text = |key| lease.metadata.annotations.as_ref()?.get(key).cloned();
-        let namespaces = text(annotation::SHARD_NAMESPACES).unwrap_or_default();
-        Self {
-            namespaces: namespaces.split_terminator(',').map(str::to_owned).collect(),
-            selector: text(annotation::SHARD_SELECTOR).unwrap_or_default(),
-        }
-    }
-}
-
-/// This operator, and what it has seen of other shards.
-pub struct Shard {
-    /// The namespace and name of its lease, with a slash between.
-    pub(super) name: String,
-    lease_duration: Duration,
-    sightings: Mutex<BTreeMap<String, Sighting>>,
-}
-
-#[derive(Clone)]
-struct Sighting {
-    lease: Lease,
-    /// On our own clock, as in the election.
-    unchanged_since: Instant,
-    read_at: Instant,
-}
-
-impl Shard {
-    pub fn new(namespace: &str, lease: &str, lease_duration: Duration) -> Self {
-        Self { name: format!("{namespace}/{lease}"), lease_duration, sightings: Mutex::default() }
-    }
-
-    fn sightings(&self) -> MutexGuard<'_, BTreeMap<String, Sighting>> {
-        self.sightings.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// What another shard selects, or `None` if it is gone.
-    async fn selection_of(
-        &self,
-        api: &Api,
-        other: &str,
-        max_age: Duration,
-    ) -> Result<Option<Selection>, ApiError> {
-        let known = self.sightings().get(other).cloned();
-        let sighting = match known {
-            Some(known) if known.read_at.elapsed() < max_age => known,
-            known => {
-                let Some(path) = lease_path(other) else { return Ok(None) };
-                let read_at = Instant::now();
-                let lease: Lease = match api.get(&path).await {
-                    // Its holder goes on until its renewals have failed for long enough.
-                    Err(ApiError { code: 404, .. }) => Lease::default(),
-                    answer => answer?.parse()?,
-                };
-                let unchanged = known.filter(|known| known.lease.spec == lease.spec);
-                let unchanged_since = unchanged.map_or_else(Instant::now, |it| it.unchanged_since);
-                let sighting = Sighting { lease, unchanged_since, read_at };
-                self.sightings().insert(other.into(), sighting.clone());
-                sighting
-            }
-        };
-        let seconds = sighting.lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
-        let theirs = Duration::from_secs(seconds.unwrap_or(0).unsigned_abs().into());
-        // A lease that was released says one second, but a restart should not move its clusters.
-        let patience = theirs.max(self.lease_duration);
-        let is_live = sighting.read_at.duration_since(sighting.unchanged_since) < patience;
-        Ok(is_live.then(|| Selection::of(&sighting.lease)))
-    }
-}
-
-/// `None` for text that cannot name a lease, since anyone who may write status can put it there.
-fn lease_path(shard: &str) -> Option<String> {
-    let is_name = |name: &str| {
-        name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-    };
-    let (namespace, name) = shard.split_once('/').filter(|(a, b)| is_name(a) && is_name(b))?;
-    Some(format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{name}"))
-}
-
-/// The selectors that are known to match a cluster, each with the cluster's version at the time.
-pub(super) type Matches = BTreeMap<String, Option<String>>;
+const READING_LASTS: Duration = Duration::from_secs(2);
 
 impl Session {
     /// Brings `status.shards` up to date. Returns the shard that acts, if it is not this one.
@@ -129,11 +27,12 @@ impl Session {
         let cluster = self.cached_cluster()?;
         let mut shards = Vec::new();
         for name in &cluster.status.shards {
-            // One that cannot be read may be at work, and only a fresh read strikes one out.
+            // A shard whose lease cannot be read may still be acting. Only a fresh read removes one
+            // from the list.
             let stays = |max_age| async move {
                 self.is_selected_by(own, name, max_age).await.unwrap_or(true)
             };
-            if *name == own.name || stays(SIGHTING_LASTS).await || stays(Duration::ZERO).await {
+            if *name == own.name || stays(READING_LASTS).await || stays(Duration::ZERO).await {
                 shards.push(name.clone());
             }
         }
@@ -175,18 +74,5 @@ impl Session {
             self.memory().matches.insert(selector, version.clone());
         }
         Ok(!found.is_empty())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn text_in_status_cannot_steer_a_read_elsewhere() {
-        for text in ["", "lease", "a/b/c", "../secrets", "a/..", "a/b?watch=1", "a/"] {
-            assert_eq!(lease_path(text), None, "{text}");
-        }
-        assert!(lease_path("nebula-system/shard.1").is_some());
     }
 }

@@ -12,7 +12,7 @@ use super::{
     fold::{Metadata, Slot},
 };
 use crate::{
-    facts::{Kind, ObjectKey},
+    kind::{Kind, ObjectKey},
     names::annotation,
     pass::Failure,
 };
@@ -53,7 +53,7 @@ impl Session {
         match self.shared.api.post(&collection(key.0, &self.key.0), object).await {
             Err(error) if error.code == 409 => {
                 let existing: Metadata = match self.shared.api.get(&self.path(key)).await {
-                    // No such object exists, so the conflict was something else's answer.
+                    // No such object exists, so the 409 came from a webhook or a policy.
                     Err(missing) if missing.code == 404 => return Err(error.into()),
                     answer => answer?.parse()?,
                 };
@@ -72,7 +72,7 @@ impl Session {
                     false => Err(Failure::Refused("one of that name exists and is not this cluster's; remove it, or rename the cluster".into())),
                 }
             }
-            answer => self.absorb(key.0, answer?),
+            answer => self.cache_answer(key.0, answer?),
         }
     }
 
@@ -90,12 +90,12 @@ impl Session {
             return Err(Failure::Outdated);
         }
         edit(&mut live);
-        self.absorb(key.0, self.shared.api.put(&self.path(key), &live).await?)
+        self.cache_answer(key.0, self.shared.api.put(&self.path(key), &live).await?)
     }
 
     pub(super) async fn merge(&self, key: &ObjectKey, uid: &str, mut patch: Value) -> Done {
         patch["metadata"]["uid"] = json!(uid);
-        self.absorb(key.0, self.shared.api.patch(&self.path(key), &patch).await?)
+        self.cache_answer(key.0, self.shared.api.patch(&self.path(key), &patch).await?)
     }
 
     pub(super) async fn delete(&self, key: &ObjectKey, options: Value) -> Done {
@@ -103,7 +103,7 @@ impl Session {
             Err(error) if error.code == 404 => Ok(()),
             answer => {
                 // The answer is a Status, not the object, if nothing is left to wait for.
-                let _ = self.absorb(key.0, answer?);
+                let _ = self.cache_answer(key.0, answer?);
                 Ok(())
             }
         }
@@ -124,8 +124,8 @@ impl Session {
             .map(drop)?)
     }
 
-    /// The next pass sees this write even if the watch has yet to.
-    pub(super) fn absorb(&self, kind: Kind, answer: Answer) -> Done {
+    /// Stores the answer to a write, so that the next pass sees it even if the watch is late.
+    pub(super) fn cache_answer(&self, kind: Kind, answer: Answer) -> Done {
         let cache = &self.shared.cache;
         match kind {
             Kind::StatefulSet => cache.put(kind, &answer.parse::<StatefulSet>()?, Source::Answer),

@@ -20,7 +20,7 @@ const STEPS_AT_ONCE: usize = 8;
 /// A host that goes OFFLINE shows in status within this time and the length of a pass.
 const SLOWEST_POLL: Duration = Duration::from_secs(25);
 const QUICKEST_POLL: Duration = Duration::from_millis(100);
-/// Mere progress reaches status once a heartbeat, within these bounds.
+/// A change in progress alone reaches status once a heartbeat, within these bounds.
 const QUICKEST_PROGRESS: Duration = Duration::from_secs(2);
 const SLOWEST_PROGRESS: Duration = Duration::from_secs(10);
 /// The keys of the two timers that the pass keeps beside the planner's.
@@ -56,7 +56,7 @@ pub trait World {
 /// Why an action was not taken, or may not have been.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Failure {
-    /// The world moved on since it was read, which the next pass will see.
+    /// The object has changed since it was read. The next pass plans on the new one.
     Outdated,
     /// The API server said so, in these words. A webhook can give the same answer for ever.
     Conflict(String),
@@ -117,10 +117,11 @@ pub async fn run_noting<W: World>(
     timers.retain(|key, _| [STATUS_WRITTEN, JOB_SUBMITTED].contains(key));
     timers.extend(&plan.timers);
 
-    // What cannot be observed later is recorded before it is done.
+    // The ledger is stored before any action, so that an operator that crashes after one knows of
+    // it.
     let mut stored = seen.status.clone();
     if plan.ledger != stored.ledger {
-        stored = report::status(&desired, &seen, &plan, &stored);
+        stored = Arc::new(report::status(&desired, &seen, &plan, &stored));
         world.write_status(&stored).await?;
         timers.insert(STATUS_WRITTEN, seen.now);
     }
@@ -163,7 +164,7 @@ pub async fn run_noting<W: World>(
     let status = report::status(&desired, &seen, &plan, &stored);
     let is_gone = seen.lifecycle.deleting
         && done.iter().any(|it| matches!(it, Action::RemoveFinalizer { .. }));
-    if status != stored && !is_gone {
+    if status != *stored && !is_gone {
         match age(STATUS_WRITTEN)
             .and_then(|age| progress_interval(&desired, &plan).checked_sub(age))
         {
@@ -199,7 +200,7 @@ async fn take<'a, W: World>(
     (step, None)
 }
 
-/// Moving data is what people sit and watch.
+/// Progress is written sooner while data moves, because `kubectl nebula scale --wait` shows it.
 fn progress_interval(desired: &Desired, plan: &Plan) -> Duration {
     match plan.movement {
         Some(_) => QUICKEST_PROGRESS,
@@ -207,7 +208,8 @@ fn progress_interval(desired: &Desired, plan: &Plan) -> Duration {
     }
 }
 
-/// No watch reports the effect of these.
+/// Whether an action changes NebulaGraph, which no watch reports, so that the next pass must follow
+/// soon.
 fn changes_metad(action: &Action) -> bool {
     matches!(
         action,

@@ -4,14 +4,17 @@ use nebula_crds::Component;
 use serde_json::{Value, json};
 
 use super::{
-    Placement, Rendered, RunAs, client_service_name, items, non_empty,
-    placement::scheduler,
-    pod::{main_container, pod_spec, pull_policy, resources},
+    Rendered, client_service_name,
+    container::{main_container, pod_spec, pull_policy, resources},
+    items, non_empty, placement,
     security::Security,
-    set, text, verbatim,
+    set, verbatim,
     volumes::Mounts,
 };
-use crate::{desired::Desired, facts::Kind};
+use crate::{
+    desired::{Desired, Placement, RunAs, scheduler, text},
+    kind::Kind,
+};
 
 pub(super) fn exporter(desired: &Desired) -> Vec<Rendered> {
     let (spec, names) = (&desired.spec, &desired.names);
@@ -39,12 +42,12 @@ pub(super) fn exporter(desired: &Desired) -> Vec<Rendered> {
         "livenessProbe": { "httpGet": { "path": "/health", "port": port }, "initialDelaySeconds": 30, "timeoutSeconds": 5 },
     });
     let mut container = main_container(spec, &exporter.pods, generated, Vec::new(), Vec::new());
-    let security = Security::of(desired, &exporter.pods, RunAs::for_new_pods(desired));
+    let security = Security::of(desired, &exporter.pods, RunAs::for_new_pods(&desired.settings));
     container["securityContext"] = security.of_main_container();
     let selector = names.labels("exporter");
     let mut pod = pod_spec(spec, &exporter.pods, Vec::new(), vec![container], Vec::new());
     pod["securityContext"] = security.of_pod();
-    Placement::of_pods(spec, &exporter.pods).write_into(&mut pod, &selector);
+    placement::write(&Placement::of_pods(spec, &exporter.pods), &mut pod, &selector);
 
     // It finds the daemons through the API.
     let mut objects = Vec::new();
@@ -108,7 +111,7 @@ pub(super) fn console(desired: &Desired) -> Option<Rendered> {
         pod: set(&console.pod_security_context),
         container: set(&console.security_context),
         keeps_image_user: false,
-        has_fixed_ids: RunAs::for_new_pods(desired) == RunAs::Fixed,
+        has_fixed_ids: RunAs::for_new_pods(&desired.settings) == RunAs::Fixed,
     };
     let image = text(&console.image).unwrap_or("vesoft/nebula-console");
     let selector = spec.node_selector.iter().chain(&console.node_selector).flatten();

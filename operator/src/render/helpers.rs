@@ -1,4 +1,4 @@
-//! The containers that can run beside a daemon.
+//! The sidecars and init containers that can run beside a daemon.
 //!
 //! The scripts are constants. What the user set reaches them only as checked numbers.
 
@@ -8,13 +8,16 @@ use nebula_crds::{Component, GoDuration, NebulaClusterSpec};
 use serde_json::{Value, json};
 
 use super::{
-    ClaimTemplate, items,
+    container::{from_field, pull_policy, resources},
+    items,
     logs::Rotation,
-    pod::{from_field, pull_policy, resources},
-    text, verbatim,
+    verbatim,
     volumes::Mounts,
 };
-use crate::{desired::Desired, names::HOME};
+use crate::{
+    desired::{ClaimTemplate, Desired, text},
+    names::HOME,
+};
 
 const AGENT_PORT: u16 = 8888;
 
@@ -36,13 +39,13 @@ while true; do
   sleep 60 & wait $!
 done"#;
 
-const AIM_DUMPS: &str = r#"echo "$DUMPS/core.%e.%p.%h.%t" > /proc/sys/kernel/core_pattern"#;
+const SET_CORE_PATTERN: &str = r#"echo "$DUMPS/core.%e.%p.%h.%t" > /proc/sys/kernel/core_pattern"#;
 
 pub(super) fn init_containers(desired: &Desired) -> Vec<Value> {
     let spec = &desired.spec;
     let aim_dumps = spec.coredump_preservation.iter().map(|_| {
         let mut container =
-            script(spec, "coredump-preservation-init", AIM_DUMPS, &[dumps_folder()]);
+            script(spec, "coredump-preservation-init", SET_CORE_PATTERN, &[dumps_folder()]);
         container["securityContext"] =
             json!({ "privileged": true, "runAsUser": 0, "runAsNonRoot": false });
         container

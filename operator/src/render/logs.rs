@@ -1,8 +1,7 @@
 //! How much of a log volume the rotated log files take.
 
+use crate::desired::text;
 use nebula_crds::{Component, NebulaClusterSpec};
-
-use super::text;
 
 const USUAL_SIZE: u64 = 200 << 20;
 /// A daemon keeps a file for each of INFO, WARNING and ERROR, and an error goes into all three.

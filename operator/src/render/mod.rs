@@ -1,34 +1,46 @@
 //! Renders Kubernetes objects from a spec. Pure, and as JSON, so that users' fields pass whole.
 
 mod addons;
-pub mod flags;
+mod container;
 mod helpers;
 pub mod logs;
 mod network;
 mod placement;
 mod pod;
-mod revision;
 mod security;
 mod volumes;
 mod workload;
 
 use std::collections::BTreeMap;
 
-use nebula_crds::{Component, Embedded};
+use nebula_crds::{Component, Embedded, Invalid, NebulaCluster};
 pub use network::{client_service_name, dormant_settings};
-pub use placement::{Placement, zone_affinity};
-pub use pod::{Live, template, template_hash};
-pub use revision::{digest, placement_hash, restart_hash, startup_flags_hash};
-pub use security::RunAs;
+pub use placement::zone_affinity;
+pub use pod::{Live, template};
 use serde_json::{Value, json};
-pub use volumes::{ClaimTemplate, claim, mounts_server_certificates};
+pub use volumes::claim;
 pub use workload::{budget, budget_stamp, config_map, stateful_set, zone_map};
 
 use crate::{
-    desired::Desired,
-    facts::{Kind, ObjectKey},
+    desired::{Desired, Settings, digest},
+    kind::{Kind, ObjectKey},
     names::annotation,
 };
+
+/// Validates a spec, and works out all that follows from it, with the digests of its objects.
+pub fn prepare(
+    cluster: &NebulaCluster,
+    settings: &Settings,
+    certificates: Option<&str>,
+) -> Result<Desired, Vec<Invalid>> {
+    let mut desired = Desired::unrendered(cluster, settings, certificates)?;
+    for component in Component::ALL {
+        desired.components[component].template_hash = pod::template_hash(&desired, component);
+    }
+    let objects = fixed_objects(&desired, false).into_iter();
+    desired.objects = objects.map(|(key, object)| (key, applied_hash(&object))).collect();
+    Ok(desired)
+}
 
 /// The objects that follow from the spec alone: Services and add-ons.
 ///
@@ -41,7 +53,7 @@ pub fn fixed_objects(desired: &Desired, dormant: bool) -> BTreeMap<ObjectKey, Va
         .chain(network::policies(desired))
         .chain(addons::exporter(desired))
         .chain(addons::console(desired));
-    objects.map(Rendered::sealed).collect()
+    objects.map(Rendered::with_digest).collect()
 }
 
 /// The digest that a rendered object carries.
@@ -94,7 +106,7 @@ impl Rendered {
         self
     }
 
-    fn sealed(mut self) -> (ObjectKey, Value) {
+    fn with_digest(mut self) -> (ObjectKey, Value) {
         self.json["metadata"]["annotations"][annotation::APPLIED] =
             json!(digest(self.json.to_string()));
         (self.key, self.json)
@@ -115,11 +127,6 @@ fn without_nulls(mut value: Value) -> Value {
     }
     strip(&mut value);
     value
-}
-
-/// Charts and Go clients write `""` for "not set".
-fn text(value: &Option<String>) -> Option<&str> {
-    value.as_deref().filter(|text| !text.is_empty())
 }
 
 /// Charts and Go clients write `{}` for "not set".

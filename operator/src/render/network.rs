@@ -3,10 +3,10 @@
 use nebula_crds::{Component, NebulaClusterSpec, ServiceSettings};
 use serde_json::{Value, json};
 
-use super::{Rendered, digest, items, non_empty, text};
+use super::{Rendered, items, non_empty};
 use crate::{
-    desired::Desired,
-    facts::Kind,
+    desired::{Desired, digest, text},
+    kind::Kind,
     names::{Names, annotation, label},
 };
 

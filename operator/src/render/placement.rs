@@ -1,82 +1,29 @@
-//! Where a component's pods may run.
+//! The scheduling fields of a pod.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{NodeSelector, Toleration};
-use nebula_crds::{Component, NebulaClusterSpec, PodSettings, Spread};
+use k8s_openapi::api::core::v1::NodeSelector;
 use serde_json::{Value, json};
 
-use super::{non_empty, text};
-use crate::names::label;
+use super::non_empty;
+use crate::{desired::Placement, names::label};
 
-/// The scheduling fields, with the cluster's and the component's merged.
-#[derive(Clone, Debug, Default)]
-pub struct Placement {
-    pub node_selector: BTreeMap<String, String>,
-    pub affinity: Option<Value>,
-    /// The part of `affinity` that a node must match.
-    pub required_nodes: Option<NodeSelector>,
-    pub tolerations: Vec<Toleration>,
-    pub spread: Vec<Spread>,
-    pub scheduler: Option<String>,
-}
-
-impl Placement {
-    pub fn of(spec: &NebulaClusterSpec, component: Component) -> Self {
-        let mut placement = Self::of_pods(spec, spec.pods(component));
-        // Zones are dealt, and a spread over them could keep a host from returning to its own.
-        if component != Component::Metad && !spec.zones().is_empty() {
-            placement.spread.retain(|spread| spread.topology_key != label::ZONE);
-        }
-        placement
-    }
-
-    pub(super) fn of_pods(spec: &NebulaClusterSpec, pods: &PodSettings) -> Self {
-        fn own_or<T: Clone>(own: &Option<Vec<T>>, shared: &Option<Vec<T>>) -> Vec<T> {
-            own.clone().filter(|own| !own.is_empty()).or_else(|| shared.clone()).unwrap_or_default()
-        }
-        let affinity =
-            pods.affinity.iter().chain(&spec.affinity).find(|affinity| affinity.if_set().is_some());
-        let selectors = spec.node_selector.iter().chain(&pods.node_selector).flatten();
-        Self {
-            node_selector: selectors.map(|(key, value)| (key.clone(), value.clone())).collect(),
-            affinity: affinity.map(|affinity| affinity.json().clone()),
-            required_nodes: affinity.and_then(|affinity| {
-                affinity
-                    .typed()
-                    .ok()?
-                    .node_affinity?
-                    .required_during_scheduling_ignored_during_execution
-            }),
-            tolerations: own_or(&pods.tolerations, &spec.tolerations),
-            spread: own_or(&pods.topology_spread_constraints, &spec.topology_spread_constraints),
-            scheduler: scheduler(spec).map(str::to_owned),
-        }
-    }
-
-    /// Writes the scheduling fields into a pod's spec. `peers` selects the component's pods.
-    pub(super) fn write_into(&self, pod: &mut Value, peers: &BTreeMap<String, String>) {
-        let spread = self.spread.iter().map(|spread| {
-            json!({
-                "maxSkew": 1,
-                "topologyKey": spread.topology_key,
-                "whenUnsatisfiable": spread.when_unsatisfiable,
-                "labelSelector": { "matchLabels": peers },
-            })
-        });
-        pod["nodeSelector"] =
-            json!(Some(&self.node_selector).filter(|selector| !selector.is_empty()));
-        pod["affinity"] = json!(self.affinity);
-        pod["tolerations"] = json!(Some(&self.tolerations).filter(|list| !list.is_empty()));
-        pod["topologySpreadConstraints"] = json!(non_empty(spread.collect()));
-        pod["schedulerName"] = json!(self.scheduler);
-    }
-}
-
-/// Scheduling gates do the job of the official operator's scheduler, which may be uninstalled.
-pub(super) fn scheduler(spec: &NebulaClusterSpec) -> Option<&str> {
-    text(&spec.scheduler_name)
-        .filter(|name| !["nebula-scheduler", "default-scheduler"].contains(name))
+/// Writes the scheduling fields into a pod's spec. `peers` selects the component's pods.
+pub(super) fn write(placement: &Placement, pod: &mut Value, peers: &BTreeMap<String, String>) {
+    let spread = placement.spread.iter().map(|spread| {
+        json!({
+            "maxSkew": 1,
+            "topologyKey": spread.topology_key,
+            "whenUnsatisfiable": spread.when_unsatisfiable,
+            "labelSelector": { "matchLabels": peers },
+        })
+    });
+    pod["nodeSelector"] =
+        json!(Some(&placement.node_selector).filter(|selector| !selector.is_empty()));
+    pod["affinity"] = json!(placement.affinity);
+    pod["tolerations"] = json!(Some(&placement.tolerations).filter(|list| !list.is_empty()));
+    pod["topologySpreadConstraints"] = json!(non_empty(spread.collect()));
+    pod["schedulerName"] = json!(placement.scheduler);
 }
 
 /// A soft spread constraint would do nothing on nodes that have no zone label.

@@ -1,56 +1,14 @@
 //! The user ids and security contexts of the containers that the operator generates.
 
-use nebula_crds::{Component, PodSettings};
+use nebula_crds::PodSettings;
 use serde_json::{Value, json};
 
 use super::set;
-use crate::{
-    desired::{Desired, UserIds},
-    facts::Observed,
-};
+use crate::desired::{Desired, RunAs};
 
 /// The ids that the official operator gives the files on a volume.
 const USER: u32 = 999;
 const GROUP: u32 = 998;
-
-/// The user that a component's containers run as, unless its spec names one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "lowercase")]
-pub enum RunAs {
-    /// User 999 and group 998.
-    #[default]
-    Fixed,
-    /// Whatever the platform's admission adds, as OpenShift's does.
-    Platform,
-    /// The image's user. Adopted daemons that were root stay so: root owns their files, and
-    /// `fsGroup` does not reach every kind of volume.
-    Root,
-}
-
-impl RunAs {
-    /// For pods that have no files yet.
-    pub fn for_new_pods(desired: &Desired) -> Self {
-        match desired.settings.user_ids {
-            UserIds::Fixed => Self::Fixed,
-            UserIds::Auto | UserIds::Platform => Self::Platform,
-        }
-    }
-
-    /// Daemons that have run keep the user that owns their files, unless the setting forces another.
-    pub fn of(desired: &Desired, seen: &Observed, component: Component) -> Self {
-        let objects = &seen.objects.components[component];
-        let recorded = objects.flag_files.as_ref().map(|files| files.run_as).unwrap_or_default();
-        let has_run =
-            !objects.pods.is_empty() || seen.status.component(component).version.is_some();
-        if recorded == Self::Root || objects.workload.as_ref().is_some_and(|it| it.ran_as_root) {
-            Self::Root
-        } else if has_run && desired.settings.user_ids == UserIds::Auto {
-            recorded
-        } else {
-            Self::for_new_pods(desired)
-        }
-    }
-}
 
 /// The security contexts of one pod: the user's, completed with defaults.
 pub(super) struct Security<'a> {
@@ -65,7 +23,8 @@ impl<'a> Security<'a> {
         let (pod, container) =
             (set(&settings.pod_security_context), set(&settings.security_context));
         let forbids_root = pod.into_iter().chain(container).any(|it| it["runAsNonRoot"] == true);
-        let ids = if run_as == RunAs::Root { RunAs::for_new_pods(desired) } else { run_as };
+        let ids =
+            if run_as == RunAs::Root { RunAs::for_new_pods(&desired.settings) } else { run_as };
         Self {
             pod,
             container,

@@ -1,62 +1,34 @@
 //! Claims, volumes and mounts.
 
-use nebula_crds::{
-    Component, NebulaClusterSpec, SslCerts, StorageClaim, format_bytes, parse_quantity,
-};
+use nebula_crds::{Component, SslCerts};
 use serde_json::{Value, json};
 
-use super::{text, without_nulls};
+use super::without_nulls;
 use crate::{
-    desired::Desired,
-    names::{HOME, annotation, data_template, flag_file, flag_file_of, is_data_template},
+    desired::{ClaimTemplate, Desired, mounts_server_certificates, text},
+    names::{
+        HOME, annotation, data_folder, data_template, flag_file, flag_file_of, is_data_template,
+    },
 };
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ClaimTemplate {
-    pub name: String,
-    pub bytes: u64,
-    pub class: Option<String>,
-}
-
-impl ClaimTemplate {
-    pub fn all(spec: &NebulaClusterSpec, component: Component) -> Vec<Self> {
-        let of = |name, claim: &StorageClaim| Self {
-            name,
-            bytes: claim.bytes().unwrap_or(0),
-            class: text(&claim.storage_class_name).map(str::to_owned),
-        };
-        let data = spec.data_claims(component).iter().enumerate();
-        let log = spec.daemon(component).log_volume_claim.iter();
-        let dumps = spec.coredump_preservation.iter().flat_map(|dumps| &dumps.volume_specs);
-        data.map(|(index, claim)| of(data_template(component, index), claim))
-            .chain(log.map(|claim| of(format!("{component}-log"), claim)))
-            .chain(dumps.map(|claim| of(format!("{component}-coredump"), claim)))
-            .collect()
-    }
-
-    /// The size, exactly, and with a unit where one fits.
-    pub fn quantity(&self) -> String {
-        let short = format_bytes(self.bytes);
-        let exact = parse_quantity(&short) == Some(u128::from(self.bytes) * 1000);
-        if exact { short } else { self.bytes.to_string() }
-    }
-
-    pub(super) fn render(&self, desired: &Desired, component: Component) -> Value {
-        let labels =
-            Some(&desired.components[component].labels).filter(|labels| !labels.is_empty());
-        json!({
-            "metadata": {
-                "name": self.name,
-                "labels": labels,
-                "annotations": labels.map(|labels| json!({ annotation::LABELS: json!(labels).to_string() })),
-            },
-            "spec": {
-                "accessModes": ["ReadWriteOnce"],
-                "storageClassName": self.class,
-                "resources": { "requests": { "storage": self.quantity() } },
-            },
-        })
-    }
+pub(super) fn claim_template(
+    desired: &Desired,
+    component: Component,
+    template: &ClaimTemplate,
+) -> Value {
+    let labels = Some(&desired.components[component].labels).filter(|labels| !labels.is_empty());
+    json!({
+        "metadata": {
+            "name": template.name,
+            "labels": labels,
+            "annotations": labels.map(|labels| json!({ annotation::LABELS: json!(labels).to_string() })),
+        },
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": template.class,
+            "resources": { "requests": { "storage": template.quantity() } },
+        },
+    })
 }
 
 /// One pod's claim, as the StatefulSet's controller would make it from an up-to-date template.
@@ -66,7 +38,7 @@ pub fn claim(
     ordinal: u32,
     template: &ClaimTemplate,
 ) -> Value {
-    let mut claim = template.render(desired, component);
+    let mut claim = claim_template(desired, component, template);
     claim["apiVersion"] = json!("v1");
     claim["kind"] = json!("PersistentVolumeClaim");
     claim["metadata"]["name"] = json!(desired.names.claim(&template.name, component, ordinal));
@@ -74,20 +46,6 @@ pub fn claim(
         claim["metadata"]["labels"][key] = json!(value);
     }
     without_nulls(claim)
-}
-
-pub(super) fn data_folder(index: usize) -> String {
-    if index == 0 { "data".into() } else { format!("data{index}") }
-}
-
-pub(super) fn uses_tls(spec: &NebulaClusterSpec, component: Component) -> bool {
-    let flags = ["enable_ssl", "enable_meta_ssl", "enable_graph_ssl", "enable_storage_ssl"];
-    flags.iter().any(|flag| spec.config(component).is_on(flag))
-}
-
-pub fn mounts_server_certificates(spec: &NebulaClusterSpec, component: Component) -> bool {
-    uses_tls(spec, component)
-        && spec.ssl_certs.as_ref().is_some_and(|c| c.auto_mount_server_certs == Some(true))
 }
 
 /// A pod's volumes, and one container's mounts of them.
@@ -110,7 +68,8 @@ impl Mounts {
                 all.folder(&data_template(component, index), &data_folder(index), claims);
             }
         }
-        // The image's own folders are root's, and the daemon is not.
+        // The image's folders belong to root, and the daemon runs as another user, so each one that
+        // it writes to is a volume.
         all.folder(&format!("{component}-log"), "logs", claims);
         all.folder("pids", "pids", claims);
         if spec.coredump_preservation.is_some() {

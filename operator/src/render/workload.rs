@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use nebula_crds::Component;
 use serde_json::{Value, json};
 
-use super::{Live, Rendered, RunAs, flags, non_empty, template};
+use super::{Live, Rendered, non_empty, template, volumes::claim_template};
 use crate::{
-    desired::Desired,
-    facts::{Kind, Layout},
+    desired::{Desired, RunAs, flags},
+    kind::Kind,
     names::{annotation, label},
 };
 
@@ -22,8 +22,10 @@ pub fn stateful_set(
     replicas: u32,
     run_as: RunAs,
 ) -> Value {
-    let claims =
-        desired.components[component].claims.iter().map(|claim| claim.render(desired, component));
+    let claims = desired.components[component]
+        .claims
+        .iter()
+        .map(|claim| claim_template(desired, component, claim));
     let body = json!({ "spec": {
         "replicas": replicas,
         "serviceName": desired.names.headless_service(component),
@@ -49,7 +51,7 @@ pub fn config_map(
     let data: BTreeMap<_, _> = keys.iter().map(|key| (key, &file)).collect();
     let mut map = object(desired, Kind::ConfigMap, component, json!({ "data": data }));
     map["metadata"]["annotations"][annotation::RUN_AS] = json!(run_as.to_string());
-    if let Some(layout) = Layout::wanted(desired, component) {
+    if let Some(layout) = &desired.components[component].layout {
         map["metadata"]["annotations"][annotation::LAYOUT] = json!(json!(layout).to_string());
     }
     if !runtime_flags.is_empty() {

@@ -16,7 +16,8 @@ const LONGEST_MESSAGE: usize = 900;
 /// A condition's status, reason and message.
 pub(super) type Verdict = (bool, String, String);
 
-/// The reasons, gravest first. Of those under way, the ones that explain come before mere waits.
+/// The reasons as findings, the most severe first. Among the Progressing ones, those that name an
+/// operation come before plain waits.
 pub(super) fn findings(reasons: &[Reason], stalled: &[Reason]) -> Vec<Finding> {
     let is_mere_wait = |reason: &Reason| {
         matches!(
@@ -64,7 +65,7 @@ pub(super) fn all(
     let suspended = plan.reasons.contains(&Reason::Suspended).then(idle);
     let unready = summary(findings, Severity::Degraded).or(progressing.clone()).or(suspended);
     let ready = match (hold, unready) {
-        // A cluster that is only watched is as ready as it is available.
+        // A cluster that is not adopted yet is Ready whenever it is Available.
         (Some(hold @ Reason::NotAdopted(_)), _) => {
             (available.0, hold.code().into(), hold.to_string())
         }

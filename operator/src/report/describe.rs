@@ -7,7 +7,7 @@ use crate::{
     plan::{Action, ClaimRef, List, PodRef, TemplateChange},
 };
 
-/// What an action does, as an order: "register nebula-storaged-3".
+/// What an action does, in the imperative: "register nebula-storaged-3".
 pub fn describe(desired: &Desired, action: &Action) -> String {
     let names = &desired.names;
     let pod = |pod: &PodRef| names.pod(pod.component, pod.ordinal);
@@ -110,7 +110,7 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
     }
 }
 
-/// Whether an action touches data or a running pod, and so earns an event.
+/// Whether an action touches data or a running pod, and so is published as an event.
 pub fn is_noteworthy(action: &Action) -> bool {
     matches!(
         action,

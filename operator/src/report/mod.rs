@@ -15,7 +15,8 @@ use crate::{
     plan::{Plan, Reason},
 };
 
-/// The status after `plan`. It has no value that ticks, so a settled cluster costs no write.
+/// The status after `plan`. No value in it changes with time alone, so a settled cluster costs no
+/// write.
 pub fn status(
     desired: &Desired,
     seen: &Observed,
@@ -60,7 +61,8 @@ pub fn status(
     }
 }
 
-/// The overlap is told at once, since the shard that would tell it may be gone.
+/// Sets the list of shards together with its finding. The shard that writes the rest of status may
+/// be gone.
 pub fn with_shards(stored: &NebulaClusterStatus, shards: &[String]) -> NebulaClusterStatus {
     let mut status = NebulaClusterStatus { shards: shards.to_vec(), ..stored.clone() };
     status.findings.retain(|finding| finding.reason != "ShardOverlap");
@@ -70,7 +72,7 @@ pub fn with_shards(stored: &NebulaClusterStatus, shards: &[String]) -> NebulaClu
 
 /// Whether only the progress of work under way differs, on which nobody's next step depends.
 pub fn differs_in_progress_only(one: &NebulaClusterStatus, other: &NebulaClusterStatus) -> bool {
-    fn gist(status: &NebulaClusterStatus) -> impl PartialEq {
+    fn without_progress(status: &NebulaClusterStatus) -> impl PartialEq {
         let conditions = status.conditions.iter().map(|condition| &condition.status);
         let lasting = status.findings.iter().filter(|finding| finding.severity != "Progressing");
         let versions = Component::ALL.map(|component| &status.component(component).version);
@@ -79,5 +81,5 @@ pub fn differs_in_progress_only(one: &NebulaClusterStatus, other: &NebulaCluster
             (Vec::from_iter(conditions), Vec::from_iter(lasting)),
         )
     }
-    one.is("Progressing") && gist(one) == gist(other)
+    one.is("Progressing") && without_progress(one) == without_progress(other)
 }

@@ -58,7 +58,7 @@ pub fn unreadable(
     status
 }
 
-/// The stored condition is kept while it says the same, so that its times stand still.
+/// The stored condition is kept while it says the same, so that its timestamps cause no write.
 fn unknown(stored: &NebulaClusterStatus, new: Condition) -> Condition {
     match stored.condition("Available").filter(|old| old.status == "Unknown") {
         Some(old) => Condition { observed_generation: new.observed_generation, ..old.clone() },

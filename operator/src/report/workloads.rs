@@ -71,7 +71,8 @@ pub(super) fn component(
         "Running"
     };
 
-    // The version that last ran, for a tag that never started must not count as one to downgrade from.
+    // Status keeps the version that last ran. Otherwise correcting a tag that never started could
+    // be refused as a downgrade.
     let running = objects
         .pods
         .iter()

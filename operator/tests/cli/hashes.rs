@@ -4,15 +4,12 @@
 use std::path::PathBuf;
 
 use nebula_crds::Component;
-use nebula_operator::{
-    cli::read_clusters,
-    desired::{Desired, Settings},
-};
+use nebula_operator::{cli::read_clusters, desired::Settings, render};
 
 #[test]
 fn the_hashes_of_a_spec_never_change() {
     let cluster = &read_clusters(&[PathBuf::from("tests/cli/rich.yaml")], "default").unwrap()[0];
-    let desired = Desired::new(cluster, &Settings::default(), Some("certificates")).unwrap();
+    let desired = render::prepare(cluster, &Settings::default(), Some("certificates")).unwrap();
 
     let hashes = Component::ALL.map(|component| {
         let wanted = &desired.components[component];

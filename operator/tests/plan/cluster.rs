@@ -9,15 +9,15 @@ use nebula_crds::{
 };
 use nebula_meta_client::proto::{self, Partition, ReplicaState, Topology};
 use nebula_operator::{
-    desired::{Desired, Settings},
+    desired::{Desired, RunAs, Settings},
     facts::{
-        Catalogue, Claim, ComponentObjects, FlagFiles, Kind, Membership, Need, Object, Observed,
-        Pod, Raft, ReplicaStates, Timers, Workload,
+        Catalogue, Claim, ComponentObjects, FlagFiles, Membership, Need, Object, Observed, Pod,
+        Raft, ReplicaStates, Timers, Workload,
     },
+    kind::Kind,
     names::{flag_file, flag_file_of, label},
     plan::{Action, Plan, Severity, plan},
-    render::{self, RunAs},
-    report,
+    render, report,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -101,7 +101,8 @@ impl Cluster {
         }
         cluster.place(&desired, copies);
         let plan = cluster.plan();
-        cluster.seen.status = report::status(&desired, &cluster.seen, &plan, &Default::default());
+        cluster.seen.status =
+            report::status(&desired, &cluster.seen, &plan, &Default::default()).into();
         cluster
     }
 
@@ -196,7 +197,8 @@ impl Cluster {
     }
 
     pub(crate) fn desired(&self) -> Desired {
-        Desired::new(&typed::<NebulaCluster>(self.manifest.clone()), &self.settings, None).unwrap()
+        render::prepare(&typed::<NebulaCluster>(self.manifest.clone()), &self.settings, None)
+            .unwrap()
     }
 
     pub(crate) fn objects(&mut self, component: Component) -> &mut ComponentObjects {
@@ -215,7 +217,7 @@ impl Cluster {
     /// The pod template that the operator would write now.
     pub(crate) fn template(&self, component: Component) -> Value {
         let desired = self.desired();
-        let run_as = RunAs::of(&desired, &self.seen, component);
+        let run_as = self.seen.run_as(&desired.settings, component);
         render::stateful_set(&desired, component, 1, run_as)["spec"]["template"].take()
     }
 

@@ -62,7 +62,7 @@ fn a_data_volume_of_one_gibibyte_has_room_beyond_the_reserve() {
     let mut cluster = Cluster::running(json!({ "metad": { "dataVolumeClaim": claim("1Gi") } }), 3);
     assert_eq!(cluster.reasons(), [""; 0]);
     for component in [Metad, Storaged] {
-        let file = nebula_operator::render::flags::file(&cluster.desired().spec, component);
+        let file = nebula_operator::desired::flags::file(&cluster.desired().spec, component);
         assert!(file.contains("--minimum_reserved_bytes=268435456\n"), "{file}");
     }
 }

@@ -2,9 +2,9 @@
 
 use nebula_crds::Component::{Graphd, Metad, Storaged};
 use nebula_operator::{
-    desired::UserIds,
+    desired::{RunAs, UserIds},
     plan::Action,
-    render::{self, RunAs},
+    render,
 };
 use serde_json::{Value, json};
 
@@ -46,7 +46,11 @@ fn the_platform_picks_the_ids_of_new_clusters_or_as_forced() {
             objects.flag_files.as_mut().unwrap().run_as = ran_as;
         }
         cluster.settings.user_ids = setting;
-        assert_eq!(RunAs::of(&cluster.desired(), &cluster.seen, Storaged), expected, "{setting}");
+        assert_eq!(
+            cluster.seen.run_as(&cluster.desired().settings, Storaged),
+            expected,
+            "{setting}"
+        );
     }
 }
 

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 use nebula_operator::{
+    desired::RunAs,
     facts::{PodState, Workload},
     plan::{
         Action,
         Severity::{Degraded, Progressing},
     },
-    render::{self, RunAs},
+    render,
 };
 use serde_json::{Value, json};
 

@@ -6,12 +6,12 @@ use nebula_crds::{
     SpaceDebt,
 };
 use nebula_operator::{
+    desired::RunAs,
     facts::{Claim, PodState},
     plan::{
         Action,
         Severity::{Degraded, Progressing},
     },
-    render::RunAs,
 };
 use serde_json::json;
 
@@ -42,7 +42,10 @@ fn a_suspend_waits_while_data_may_be_moving() {
         }
         let debt =
             SpaceDebt { space: SPACE, attempt: Some(Attempt::default()), ..Default::default() };
-        cluster.seen.status.ledger.spaces.extend(has_a_job.then_some(debt));
+        std::sync::Arc::make_mut(&mut cluster.seen.status)
+            .ledger
+            .spaces
+            .extend(has_a_job.then_some(debt));
         cluster.edit(json!({ "suspend": true }));
         assert_eq!(deletes_a_workload(&mut cluster), goes_on, "{down:?}, {has_a_job}");
         if !goes_on {

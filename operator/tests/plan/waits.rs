@@ -69,7 +69,8 @@ fn a_lost_pod_returns_to_its_zone_while_nothing_else_is_done() {
     let refused = json!({ "storaged": { "config": { "data_path": "data/other" } } });
     for hold in [json!({ "paused": true }), refused] {
         let mut cluster = Cluster::running(json!({}), 3);
-        cluster.seen.status.storaged.hosts[1].zone = Some("b".into());
+        std::sync::Arc::make_mut(&mut cluster.seen.status).storaged.hosts[1].zone =
+            Some("b".into());
         // The other has never had a zone, and choosing one is the operator's work.
         (1..3).for_each(|ordinal| cluster.pod(Storaged, ordinal).state = PodState::Gated);
         cluster.edit(hold);

@@ -9,7 +9,10 @@ use std::{
 
 use jiff::Timestamp;
 use nebula_crds::{Component, NebulaCluster};
-use nebula_operator::desired::{Desired, Settings};
+use nebula_operator::{
+    desired::{Desired, Settings},
+    render,
+};
 use nebula_stand_in::Addr;
 use serde_json::{Value, json};
 
@@ -96,7 +99,7 @@ impl Manifest {
                 known.clear();
             }
             let settings = Settings { cluster_domain: "k".into(), ..Settings::default() };
-            let make = || Desired::new(&self.cluster(), &settings, None).expect("a valid spec");
+            let make = || render::prepare(&self.cluster(), &settings, None).expect("a valid spec");
             known.entry(*self).or_insert_with(|| Arc::new(make())).clone()
         })
     }

@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 use nebula_crds::Component;
 use nebula_operator::{
-    facts::{Kind, Objects},
+    facts::Objects,
+    kind::Kind,
     live::{api::collection, fold::read_kind},
     names::annotation,
 };

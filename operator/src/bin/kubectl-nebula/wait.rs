@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1 as core;
 use nebula_crds::{Component, Finding, Movement};
 use nebula_operator::{
-    facts::{Kind, Objects},
+    facts::Objects,
+    kind::Kind,
     live::{api::ApiError, fold::read_kind},
     names::Names,
 };
@@ -34,15 +35,15 @@ pub(crate) fn progress(Movement { moved, left }: Movement) -> String {
     format!("{} {moved} of {total} partition copies moved", bar(moved, total, 30))
 }
 
-/// Tells each thing once. On a screen, the bar is redrawn in place below.
+/// Prints each finding once. On a screen, the bar is redrawn in place below.
 #[derive(Default)]
-struct Teller {
-    told: BTreeSet<String>,
+struct Printer {
+    printed: BTreeSet<String>,
     movement: Option<Movement>,
 }
 
-impl Teller {
-    fn tell(&mut self, findings: &[Finding], movement: Option<Movement>) -> Result<()> {
+impl Printer {
+    fn print_news(&mut self, findings: &[Finding], movement: Option<Movement>) -> Result<()> {
         let mut page = Page::for_stdout();
         let line = |movement: Movement| match is_screen() {
             true => progress(movement),
@@ -67,7 +68,7 @@ impl Teller {
                 "Restarting" | "Rebuilding" => &finding.message,
                 _ => &finding.reason,
             };
-            finding.severity != "Notice" && self.told.insert(about.clone())
+            finding.severity != "Notice" && self.printed.insert(about.clone())
         };
         page.findings(&findings.iter().filter(is_news).cloned().collect::<Vec<_>>());
         match is_screen() {
@@ -87,7 +88,7 @@ pub(crate) async fn until_ready(
     replaced: &Replaced,
     timeout: Option<Duration>,
 ) -> Result<Exit> {
-    let (started, mut teller, mut stuck_since) = (Instant::now(), Teller::default(), None);
+    let (started, mut printer, mut stuck_since) = (Instant::now(), Printer::default(), None);
     let end = |exit, colour, words: &str, findings: &[Finding]| {
         let mut page = Page::for_stdout();
         page.line(page.paint(colour, &format!("{}/{} {words}", names.namespace, names.cluster)));
@@ -95,7 +96,7 @@ pub(crate) async fn until_ready(
         print(&format!("{}{}", if is_screen() { ERASE_LINE } else { "" }, page.text)).map(|()| exit)
     };
     loop {
-        let looked = match look(kubernetes, names, replaced).await {
+        let looked = match read_progress(kubernetes, names, replaced).await {
             // A drain can take hours, in which an API server may well restart.
             Err(error) if matches!(error.code, 0 | 429 | 500..) => None,
             looked => Some(looked?.context("the cluster was deleted")?),
@@ -108,7 +109,7 @@ pub(crate) async fn until_ready(
                 .iter()
                 .find(|f| ["Paused", "Suspended", "NotAdopted"].contains(&&*f.reason));
             if status.is("Ready") && are_replaced {
-                teller.tell(&[], None)?;
+                printer.print_news(&[], None)?;
                 return end(Exit::Done, Colour::Green, "is Ready", &[]);
             } else if let Some(hold) = hold {
                 return end(
@@ -122,9 +123,9 @@ pub(crate) async fn until_ready(
             let is_held_up = findings.iter().any(|Finding { reason, .. }| {
                 is_refusal(reason) || ["MetaUnreachable", "CatalogueMismatch"].contains(&&**reason)
             });
-            teller.tell(
+            printer.print_news(
                 &findings,
-                status.storaged.movement.or(teller.movement.filter(|_| is_held_up)),
+                status.storaged.movement.or(printer.movement.filter(|_| is_held_up)),
             )?;
 
             let is_stuck = status.is("Degraded")
@@ -148,7 +149,7 @@ pub(crate) async fn until_ready(
 }
 
 /// The pods are read first, so that the status is at least as new as they are.
-async fn look(
+async fn read_progress(
     kubernetes: &Kubernetes,
     names: &Names,
     replaced: &Replaced,

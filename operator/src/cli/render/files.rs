@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::yaml;
 
-/// An object, after words for where it is.
+/// Where an object is, in words for an error message, and the object.
 type Found = (String, Value);
 
 /// Each object in a file, in a folder's manifests or, for `-`, in standard input.

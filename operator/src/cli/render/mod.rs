@@ -15,9 +15,9 @@ use serde_json::{Value, json};
 pub use yaml::to_yaml;
 
 use crate::{
-    desired::{Desired, Settings},
+    desired::{Desired, RunAs, Settings, flags},
     names::{flag_file, flag_file_of},
-    render::{self, RunAs, flags},
+    render,
 };
 
 const KIND: &str = "NebulaCluster";
@@ -41,7 +41,7 @@ pub(super) fn run(arguments: RenderArgs) -> anyhow::Result<String> {
     let settings = Settings { cluster_domain, ..Settings::default() };
     let mut objects = Vec::new();
     for cluster in read_clusters(&arguments.filename, &arguments.namespace)? {
-        let desired = Desired::new(&cluster, &settings, None);
+        let desired = render::prepare(&cluster, &settings, None);
         objects.extend(objects_of(&desired.map_err(|faults| anyhow!("{faults:?}"))?));
     }
     to_yaml(&objects)
@@ -104,7 +104,7 @@ fn cluster(
     drop_nulls(&mut manifest);
     let cluster: NebulaCluster = serde_path_to_error::deserialize(manifest)
         .map_err(|error| fault(&error.path().to_string(), error.inner().to_string()))?;
-    Desired::new(&cluster, &Settings::default(), None)?;
+    render::prepare(&cluster, &Settings::default(), None)?;
     Ok(Some(cluster))
 }
 

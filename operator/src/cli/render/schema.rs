@@ -1,4 +1,5 @@
-//! Holds a manifest to the CRD's schema, and to Kubernetes' own where the CRD leaves a field open.
+//! Checks a manifest against the CRD's schema, and against Kubernetes' own where the CRD leaves a
+//! field open.
 
 use k8s_openapi::{
     api::{core::v1 as core, networking::v1::NetworkPolicyPeer},
@@ -143,7 +144,7 @@ fn unknown(name: &str, schema: &Value) -> String {
     }
 }
 
-/// The candidate that `typed` is most likely a slip for.
+/// The candidate that `typed` is most likely a misspelling of.
 pub(super) fn closest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let typed = printable(typed).to_lowercase();
     let distances = known.map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name));

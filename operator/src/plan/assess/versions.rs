@@ -32,7 +32,7 @@ pub(crate) fn refused_version(cluster: &Cluster<'_>, component: Component) -> Op
 /// The numbers of a tag such as `v3.8.0` or `3.6.0-rc1`. Other tags are not judged.
 pub(crate) fn version(tag: &str) -> Option<[u32; 3]> {
     let core = tag.strip_prefix('v').unwrap_or(tag).split(['-', '+', '_', '@']).next()?;
-    let numbers: Vec<u32> =
-        core.split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;
-    numbers.try_into().ok()
+    let mut numbers = core.split('.').map(|number| number.parse().ok());
+    let version = [numbers.next()??, numbers.next()??, numbers.next()??];
+    numbers.next().is_none().then_some(version)
 }

@@ -11,13 +11,15 @@ use nebula_crds::Component;
 
 use super::planner::Planner;
 use crate::{
-    facts::{Kind, Pod, Workload},
+    desired::flags,
+    facts::{Pod, Workload},
+    kind::Kind,
     plan::{
         assess::Cluster,
         reason::Reason,
         rules::action::{Action, PodRef},
     },
-    render::{client_service_name, flags},
+    render::client_service_name,
 };
 
 fn is_official(workload: &Workload) -> bool {

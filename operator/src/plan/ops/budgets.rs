@@ -5,7 +5,8 @@ use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 
 use super::planner::Planner;
 use crate::{
-    facts::{Kind, Need, Pod, PodState},
+    facts::{Need, Pod, PodState},
+    kind::Kind,
     names::label,
     plan::{
         assess::Storage,

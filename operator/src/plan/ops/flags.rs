@@ -9,12 +9,12 @@ use nebula_crds::Component;
 
 use super::planner::Planner;
 use crate::{
+    desired::flags::{runtime_value, same_value},
     facts::Need,
     plan::{
         reason::Reason,
         rules::action::{Action, PodRef},
     },
-    render::flags::{runtime_value, same_value},
 };
 
 /// For how long status mentions a flag that changed back and was set again.

@@ -54,7 +54,7 @@ impl JobUpkeep {
 
     /// Stops the jobs that are known to be over, and probes every data job that has stood still.
     /// The spaces in `recovering` get no probe: metad recovers no job that has a newer one after it.
-    pub(super) fn tidy(
+    pub(super) fn clean_up(
         &mut self,
         p: &mut Planner<'_>,
         jobs: &Jobs<'_>,

@@ -31,7 +31,7 @@ pub(super) struct Moves<'a> {
     pub(super) storage: Storage<'a>,
     /// The hosts that are registered in this pass.
     pub(super) registering: BTreeSet<u32>,
-    /// The data jobs to submit, once the disruption budgets are shut.
+    /// The data jobs to submit, once the disruption budgets refuse evictions.
     pub(super) submissions: Vec<Action>,
 }
 
@@ -97,7 +97,7 @@ pub(super) fn plan_data_moves<'a>(
     report_progress(p, catalogue, refused, drained, balanced);
 
     let DataJobs { mut upkeep, submissions, recovering, .. } = data_jobs;
-    upkeep.tidy(p, &jobs, &recovering);
+    upkeep.clean_up(p, &jobs, &recovering);
     let moving = jobs.data_is_moving() || !submissions.is_empty();
     Moves { storage: Storage { catalogue, jobs, refused, moving }, registering, submissions }
 }

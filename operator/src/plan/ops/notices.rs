@@ -6,10 +6,11 @@ use nebula_crds::{Component, format_bytes};
 
 use super::planner::Planner;
 use crate::{
+    desired::flags,
     facts::Need,
     names::is_data_template,
     plan::{assess::versions::version, list::List, reason::Reason},
-    render::{flags, logs::Rotation},
+    render::logs::Rotation,
 };
 
 /// The release that changed how full-text indexes are stored.

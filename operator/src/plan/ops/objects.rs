@@ -6,7 +6,8 @@ use nebula_crds::Component;
 
 use super::planner::Planner;
 use crate::{
-    facts::{Kind, Object},
+    facts::Object,
+    kind::Kind,
     plan::rules::{
         action::{Action, ClaimRef, LabelChange, PodRef},
         only_ours,

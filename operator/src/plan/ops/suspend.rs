@@ -5,18 +5,14 @@ use std::collections::BTreeSet;
 use nebula_crds::Component;
 
 use super::{job_upkeep::JobUpkeep, planner::Planner, template};
-use crate::{
-    facts::Layout,
-    plan::{
-        blocked::SuspendWait,
-        reason::Reason,
-        rules::{
-            action::Action,
-            keep_data::{self, SuspendBlocked},
-            same_catalogue,
-        },
+use crate::plan::{
+    blocked::SuspendWait,
+    reason::Reason,
+    rules::{
+        action::Action,
+        keep_data::{self, SuspendBlocked},
+        same_catalogue,
     },
-    render::RunAs,
 };
 
 /// Returns false if that is refused, and the cluster goes on running.
@@ -28,7 +24,7 @@ pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
             return false;
         }
         Err(SuspendBlocked::DataMoving(jobs)) => {
-            JobUpkeep::default().tidy(p, &jobs, &BTreeSet::new());
+            JobUpkeep::default().clean_up(p, &jobs, &BTreeSet::new());
             p.report(Reason::Suspending(SuspendWait::DataMoving));
             return true;
         }
@@ -64,8 +60,8 @@ pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
 fn missing_records(p: &Planner<'_>) -> Vec<Action> {
     let lacks_record = |component: &Component| {
         p.objects(*component).flag_files.as_ref().is_some_and(|files| {
-            files.layout != Layout::wanted(p.desired, *component)
-                || files.run_as != RunAs::of(p.desired, p.seen, *component)
+            files.layout != p.desired.components[*component].layout
+                || files.run_as != p.seen.run_as(&p.desired.settings, *component)
         })
     };
     Component::ALL

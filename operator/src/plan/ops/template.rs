@@ -9,7 +9,8 @@ use nebula_crds::Component;
 
 use super::{planner::Planner, volumes};
 use crate::{
-    facts::{Layout, Workload},
+    desired::flags,
+    facts::Workload,
     names::{flag_file, flag_file_of},
     plan::{
         assess::{Zoning, templates, versions},
@@ -20,7 +21,6 @@ use crate::{
             keep_data,
         },
     },
-    render::{RunAs, flags},
 };
 
 /// Returns whether the template is in force: whether new pods are made from the spec as it is now.
@@ -106,8 +106,11 @@ pub(super) fn flag_files(p: &Planner<'_>, component: Component) -> Option<Action
         .map(|pod| &pod.revision.restart_hash)
         .chain(templates)
         .chain([&wanted.restart_hash]);
-    let in_use: BTreeSet<_> =
-        hashes.map(|hash| flag_file_of(hash)).chain([flag_file(component)]).collect();
+    let in_use: BTreeSet<_> = BTreeSet::from_iter(hashes)
+        .into_iter()
+        .map(|hash| flag_file_of(hash))
+        .chain([flag_file(component)])
+        .collect();
 
     // The official operator's pods read the plain key when their containers restart.
     let is_official = objects.pods.values().any(|pod| pod.official_revision.is_some())
@@ -126,11 +129,11 @@ pub(super) fn flag_files(p: &Planner<'_>, component: Component) -> Option<Action
         p.desired.spec.config(component).0.keys().filter(|flag| flags::is_runtime(component, flag));
     let runtime_flags: BTreeSet<_> =
         set.chain(live.iter().flat_map(|live| &live.runtime_flags)).cloned().collect();
-    let run_as = RunAs::of(p.desired, p.seen, component);
+    let run_as = p.seen.run_as(&p.desired.settings, component);
     let is_current = live.is_some_and(|live| {
         live.runtime_flags == runtime_flags
             && live.run_as == run_as
-            && live.layout == Layout::wanted(p.desired, component)
+            && live.layout == wanted.layout
             && live.owner.as_ref() == Some(&p.desired.uid)
     });
     (!is_current || !write.is_empty() || !remove.is_empty()).then_some(Action::WriteFlagFiles {

@@ -1,4 +1,4 @@
-//! Grows volume claims. A StatefulSet's claim templates cannot change, so each claim is seen to.
+//! Grows volume claims. A StatefulSet's claim templates cannot change, so each claim is patched.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,17 +6,18 @@ use nebula_crds::{Component, format_bytes};
 
 use super::planner::Planner;
 use crate::{
+    desired::ClaimTemplate,
     facts::Need,
     plan::{
         list::List,
         reason::Reason,
         rules::action::{Action, ClaimRef},
     },
-    render::ClaimTemplate,
 };
 
 pub(super) fn resize(p: &mut Planner<'_>, component: Component) {
-    let (objects, wanted) = (p.objects(component), &p.desired.components[component].claims);
+    let desired = p.desired;
+    let (objects, wanted) = (p.objects(component), &desired.components[component].claims);
     let Some(workload) = &objects.workload else { return };
     let names =
         |claims: &[ClaimTemplate]| BTreeSet::from_iter(claims.iter().map(|it| it.name.clone()));
@@ -32,10 +33,9 @@ pub(super) fn resize(p: &mut Planner<'_>, component: Component) {
                 .get_key_value(&template.name)
                 .filter(|(_, claim)| claim.volume.is_some() && !claim.terminating);
             let Some((key, claim)) = bound else { continue };
-            let name = p.desired.names.claim(key, component, ordinal);
-            let mut refuse = |change: String, remedy| {
-                refused.entry((change, remedy)).or_default().push(name.clone())
-            };
+            let name = || desired.names.claim(key, component, ordinal);
+            let mut refuse =
+                |change: String, remedy| refused.entry((change, remedy)).or_default().push(name());
             // The StatefulSet has what the spec said when it was made. If the spec still asks for
             // that, the claim is what changed: an autoresizer grew it, or a restore gave it another
             // class. That does no harm. An edit that cannot be carried out is refused.
@@ -62,7 +62,7 @@ pub(super) fn resize(p: &mut Planner<'_>, component: Component) {
                         claim: ClaimRef::to(component, ordinal, (key, claim)),
                         template: template.clone(),
                     });
-                    growing.push(name);
+                    growing.push(name());
                 } else {
                     refuse(
                         format!("grow in StorageClass `{class}`"),
@@ -70,9 +70,9 @@ pub(super) fn resize(p: &mut Planner<'_>, component: Component) {
                     );
                 }
             } else if claim.capacity < template.bytes {
-                growing.push(name);
+                growing.push(name());
             } else if other_class || claim.requested > template.bytes {
-                differing.push(name);
+                differing.push(name());
             }
         }
     }

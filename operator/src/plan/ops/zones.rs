@@ -9,7 +9,8 @@ use nebula_crds::{
 
 use super::planner::Planner;
 use crate::{
-    facts::{Catalogue, Kind, PodState},
+    facts::{Catalogue, PodState},
+    kind::Kind,
     plan::{
         assess::{
             Zoning,

@@ -6,9 +6,10 @@ use nebula_crds::Component;
 
 use super::permit::Permit;
 use crate::{
-    facts::{Claim, Identity, Membership, ObjectKey, Pod, Space},
+    desired::{ClaimTemplate, RunAs},
+    facts::{Claim, Identity, Membership, Pod, Space},
+    kind::ObjectKey,
     plan::blocked::Why,
-    render::{ClaimTemplate, RunAs},
 };
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
@@ -79,7 +80,7 @@ pub enum Action {
         permit: Permit,
     },
 
-    /// Narrows a gated pod to `zones` and lets the scheduler have it.
+    /// Restricts a gated pod to `zones`, and removes its scheduling gate.
     LiftGate {
         pod: PodRef,
         zones: Vec<String>,

@@ -6,6 +6,7 @@ use nebula_crds::{Component::Storaged, format_bytes};
 
 use super::needed_job::NeededJob;
 use crate::{
+    desired::flags::reserved_bytes,
     facts::{Catalogue, Need, Space, StorageHost},
     names::is_data_template,
     plan::{
@@ -13,7 +14,6 @@ use crate::{
         list::List,
         reason::Reason,
     },
-    render::flags::reserved_bytes,
 };
 
 /// The proof that the scale-in may go on, with the job that empties the leaving hosts of each space.

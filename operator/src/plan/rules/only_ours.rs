@@ -7,10 +7,7 @@ use super::{
     keep_data,
     permit::Permit,
 };
-use crate::{
-    facts::{Claim, ObjectKey},
-    plan::assess::Cluster,
-};
+use crate::{facts::Claim, kind::ObjectKey, plan::assess::Cluster};
 
 /// Deletes a Service, a budget, a zone map or an add-on, if this cluster owns it.
 pub(crate) fn delete_object(

@@ -4,10 +4,10 @@
 use nebula_crds::Component::{self, Metad, Storaged};
 
 use crate::{
-    facts::{Catalogue, Layout, Membership, Need},
+    desired::flags,
+    facts::{Catalogue, Membership, Need},
     names::is_data_template,
     plan::{assess::Cluster, list::List, reason::Reason},
-    render::flags,
 };
 
 /// The catalogue, if metad answers and knows every host that has joined it.
@@ -67,14 +67,23 @@ fn changed_metad_count(cluster: &Cluster<'_>) -> Option<Reason> {
 /// The CRD refuses some of these, but an object can predate its rules.
 fn changed_layout(cluster: &Cluster<'_>) -> Option<Reason> {
     [Metad, Storaged].into_iter().find_map(|component| {
-        let (had, wanted) =
-            (cluster.objects(component).layout()?, Layout::wanted(cluster.desired, component)?);
+        let (had, wanted) = (
+            cluster.objects(component).layout()?,
+            cluster.desired.components[component].layout.as_ref()?,
+        );
+        if had == *wanted {
+            return None;
+        }
         let volumes = format!("the number of {component} data volumes");
         [
             differs("the operator's cluster domain", had.cluster_domain(), wanted.cluster_domain()),
             differs(&format!("spec.{component}.config.port"), had.port, wanted.port),
             differs(&volumes, Some(had.data_volumes), Some(wanted.data_volumes)),
-            differs(&format!("spec.{component}.config.data_path"), had.data_path, wanted.data_path),
+            differs(
+                &format!("spec.{component}.config.data_path"),
+                had.data_path.as_ref(),
+                wanted.data_path.as_ref(),
+            ),
         ]
         .into_iter()
         .flatten()

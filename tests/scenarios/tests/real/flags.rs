@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use nebula_crds::Component;
 use nebula_meta_client::proto::GetFlagsRequest;
-use nebula_operator::render::flags::{is_runtime, same_value};
+use nebula_operator::desired::flags::{is_runtime, same_value};
 use serde_json::json;
 
 use crate::rig::{Rig, manifest};

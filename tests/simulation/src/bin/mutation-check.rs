@@ -26,6 +26,7 @@ const SOURCES: [&str; 7] = [
 const LIBRARY: &str = r#"#![allow(warnings)]
 pub mod desired;
 pub mod facts;
+pub mod kind;
 pub mod names;
 pub mod pass;
 pub mod plan;

@@ -5,6 +5,10 @@ use std::{ops::ControlFlow, process::ExitCode, time::Instant};
 use clap::Parser;
 use nebula_simulation::{Failure, Story, search};
 
+/// With the system's allocator, two fifths of a run go into allocation.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs the operator's planner through seeded stories, checking every rule.
 #[derive(Parser)]
 struct Options {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use nebula_crds::Component;
 use nebula_operator::{
+    desired::ClaimTemplate,
     facts::{Claim, Pod, PodState, Revision},
-    render::ClaimTemplate,
 };
 use nebula_stand_in::{Model, VolumeId};
 

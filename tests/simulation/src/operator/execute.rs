@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use nebula_crds::Component;
 use nebula_operator::{
-    desired::Desired,
-    facts::{FlagFiles, Kind, Layout, Object, PodState, Revision, Workload, ZoneMap},
+    desired::{Desired, flags},
+    facts::{FlagFiles, Object, PodState, Revision, Workload, ZoneMap},
+    kind::Kind,
     pass::Failure,
     plan::{Action, ClaimRef, PodRef, TemplateChange, probe_host},
-    render::{budget_stamp, flags},
+    render::budget_stamp,
 };
 use nebula_stand_in::{Addr, CallError, ErrorCode, JobKind, Reply};
 
@@ -58,7 +59,7 @@ impl World {
                 map.files.extend(write.iter().map(|key| (key.clone(), digest.clone())));
                 map.files.retain(|key, _| !remove.contains(key));
                 map.runtime_flags.clone_from(runtime_flags);
-                map.layout = Layout::wanted(desired, *component);
+                map.layout.clone_from(&desired.components[*component].layout);
             }
             Action::WriteZoneMap { component, entries } => {
                 let map = ZoneMap { uid: String::new(), owner: owner(), entries: entries.clone() };

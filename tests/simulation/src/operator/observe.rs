@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use nebula_crds::Component::{self, Metad, Storaged};
 use nebula_operator::{
-    facts::{Catalogue, Extra, Kind, Lifecycle, Need, Needs, Observed, Raft, ReplicaStates},
+    facts::{Catalogue, Extra, Lifecycle, Need, Needs, Observed, Raft, ReplicaStates},
+    kind::Kind,
     plan::Action,
 };
 
@@ -30,7 +31,7 @@ impl World {
         let topology = self.answering_metad().map(|metad| topology::read(&self.nebula, metad));
         let seen = Observed {
             now: timestamp(self.now),
-            status: (*resource.status).clone(),
+            status: resource.status.clone(),
             lifecycle: Lifecycle {
                 generation: resource.generation,
                 has_finalizer: resource.has_finalizer,

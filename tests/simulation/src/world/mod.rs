@@ -12,7 +12,8 @@ use nebula_crds::{
 };
 use nebula_operator::{
     desired::Desired,
-    facts::{Claim, Kind, Object},
+    facts::{Claim, Object},
+    kind::Kind,
 };
 use nebula_stand_in::{Addr, Model, Timing};
 

@@ -6,10 +6,11 @@ use anyhow::Result;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use nebula_crds::Component;
 use nebula_operator::{
-    desired::Desired,
-    facts::{Claim, FlagFiles, Kind, Layout, Object, Pod, PodState, Workload, ZoneMap},
+    desired::{Desired, RunAs},
+    facts::{Claim, FlagFiles, Object, Pod, PodState, Workload, ZoneMap},
+    kind::Kind,
     plan::{Action, ClaimRef, PodRef, TemplateChange},
-    render::{self, RunAs},
+    render,
 };
 
 use super::projection::{Projection, new_claim};
@@ -19,7 +20,7 @@ fn rendered(desired: &Desired, component: Component, replicas: u32) -> Result<Wo
         desired,
         component,
         replicas,
-        RunAs::for_new_pods(desired),
+        RunAs::for_new_pods(&desired.settings),
     ))?;
     Ok(Workload::of(&set, component))
 }
@@ -75,7 +76,7 @@ impl Projection<'_> {
                     owner,
                     runtime_flags: runtime_flags.clone(),
                     run_as: *run_as,
-                    layout: Layout::wanted(desired, *component),
+                    layout: desired.components[*component].layout.clone(),
                     ..live.clone()
                 };
             }

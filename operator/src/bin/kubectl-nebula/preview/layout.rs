@@ -203,7 +203,8 @@ impl Layout {
         Catalogue::new(topology, desired)
     }
 
-    /// One placement with these counts. Dealing zone after zone puts no two copies in one.
+    /// One placement with these counts. Copies are handed out zone by zone, so no zone gets two of
+    /// one partition.
     fn partitions(&self, space: &Space) -> Vec<Partition> {
         let empty = |id| Partition { id, ..Partition::default() };
         let mut partitions: Vec<_> = (1..).take(space.partitions).map(empty).collect();
@@ -216,7 +217,8 @@ impl Layout {
             partitions[turn % space.partitions].hosts.push(index);
         }
 
-        // Each copy earns its host a share of a leadership, and the host that is owed most leads.
+        // A host should lead in proportion to its copies. The one that is furthest below that leads
+        // the next partition.
         let mut owed = vec![0i64; self.hosts.len()];
         for partition in &mut partitions {
             partition.hosts.iter().for_each(|index| owed[*index as usize] += 1);

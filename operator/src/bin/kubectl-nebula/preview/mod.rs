@@ -19,10 +19,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use layout::Layout;
 use nebula_crds::{Component, Finding, NebulaCluster, NebulaClusterStatus};
 use nebula_operator::{
-    desired::{Desired, Settings, UserIds},
+    desired::{Settings, UserIds},
     facts::{Objects, PodState},
     live::fold::ClusterObject,
     plan::{Reason, Severity},
+    render,
 };
 use projection::Projection;
 use serde::Serialize;
@@ -45,7 +46,7 @@ pub(crate) struct Forecast {
     pub(crate) fit: Vec<Fit>,
     /// What status would say at the end.
     pub(crate) findings: Vec<Finding>,
-    /// What cannot be foreseen, or was assumed.
+    /// What cannot be predicted, or was assumed.
     pub(crate) caveats: Vec<String>,
 }
 
@@ -154,7 +155,7 @@ pub(crate) async fn preview(
     wanted.metadata.uid.get_or_insert_with(|| "planned".into());
     wanted.metadata.creation_timestamp.get_or_insert_with(|| Time(Timestamp::now()));
     let certificates = status.operator.as_ref().and_then(|theirs| theirs.certificates.as_deref());
-    let desired = match Desired::new(&wanted, &settings(&status), certificates) {
+    let desired = match render::prepare(&wanted, &settings(&status), certificates) {
         Ok(desired) => desired,
         Err(faults) => {
             let problems: Vec<_> = faults.iter().map(ToString::to_string).collect();
@@ -180,7 +181,7 @@ pub(crate) async fn preview(
         projection::assume_flags(&mut seen, &before.spec, &desired);
     }
     // Status has no jobs, so the work that is left is planned anew.
-    for debt in &mut seen.status.ledger.spaces {
+    for debt in &mut std::sync::Arc::make_mut(&mut seen.status).ledger.spaces {
         debt.attempt = None;
     }
     let layout = Layout::of(&status, &desired)?;
@@ -188,7 +189,7 @@ pub(crate) async fn preview(
 
     // Listing every pod of a large Kubernetes cluster is slow, so it is done only if it matters.
     let mut world = Projection::new(&desired, seen.clone(), layout.clone(), None);
-    let mut forecast = play(&mut world)?;
+    let mut forecast = plan_to_the_end(&mut world)?;
     if !world.scheduled.is_empty() {
         let room = match room {
             Some(room) => read::occupy(kubernetes, room, &namespace).await?,
@@ -196,7 +197,7 @@ pub(crate) async fn preview(
         };
         if room.is_some() {
             world = Projection::new(&desired, seen.clone(), layout, room);
-            forecast = play(&mut world)?;
+            forecast = plan_to_the_end(&mut world)?;
             forecast.fit = fit(&world, &seen.objects);
         } else {
             caveats.push("Whether the pods fit is unknown: that takes the right to list nodes, and pods in all namespaces.".into());
@@ -220,8 +221,8 @@ fn settings(status: &NebulaClusterStatus) -> Settings {
     }
 }
 
-/// Steps the planner until no wait, however long, makes it act again.
-fn play(world: &mut Projection<'_>) -> Result<Forecast> {
+/// Runs the planner until no wait, however long, makes it act again.
+fn plan_to_the_end(world: &mut Projection<'_>) -> Result<Forecast> {
     let desired = world.desired;
     let (mut steps, mut idle, mut long_wait) = (Steps::default(), 0, None);
     for _ in 0..MOST_PASSES {

@@ -1,4 +1,4 @@
-//! A cluster in memory, in which Kubernetes and NebulaGraph do at once what they would do in time.
+//! A cluster in memory, in which every action of Kubernetes and NebulaGraph completes at once.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,12 +12,11 @@ use nebula_crds::{
 };
 use nebula_meta_client::proto::ReplicaState;
 use nebula_operator::{
-    desired::{Desired, PerComponent},
+    desired::{ClaimTemplate, Desired, PerComponent, flags},
     facts::{
         Claim, ComponentObjects, Identity, Need, Observed, Pod, PodState, Raft, ReplicaStates,
     },
     plan::{Plan, plan},
-    render::{ClaimTemplate, flags},
 };
 
 use super::{
@@ -103,7 +102,8 @@ impl<'a> Projection<'a> {
         self.layout()
     }
 
-    /// Lets the world catch up with the last actions, and asks the planner for the next.
+    /// Applies what Kubernetes and metad would do after the last actions, and asks the planner for
+    /// the next.
     pub(super) fn pass(&mut self) -> Plan {
         for component in Component::ALL {
             self.remove_pods(component);
@@ -115,7 +115,7 @@ impl<'a> Projection<'a> {
             let plan = plan(self.desired, &self.seen);
             if plan.needs.is_subset(&self.seen.read) {
                 self.seen.timers.clone_from(&plan.timers);
-                self.seen.status.ledger.clone_from(&plan.ledger);
+                Arc::make_mut(&mut self.seen.status).ledger.clone_from(&plan.ledger);
                 return plan;
             }
             for need in plan.needs {

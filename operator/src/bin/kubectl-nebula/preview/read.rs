@@ -1,4 +1,4 @@
-//! Reads what a forecast starts from. Whatever the user may not read is done without.
+//! Reads what a forecast starts from. What the user has no right to read is left out.
 
 use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
 
@@ -10,7 +10,8 @@ use k8s_openapi::api::{
 use kube::{Resource, api::ListParams};
 use nebula_operator::{
     desired::Desired,
-    facts::{Budget, Extra, Kind, Lifecycle, Node, Objects, Observed},
+    facts::{Budget, Extra, Lifecycle, Node, Objects, Observed},
+    kind::Kind,
     live::{
         api::collection,
         fold::{ClusterObject, Metadata, Slot, read_kind, read_live},
@@ -92,7 +93,7 @@ pub(super) async fn facts(
 
     let seen = Observed {
         now: Timestamp::now(),
-        status: live.map(|live| live.status.clone()).unwrap_or_default(),
+        status: Arc::new(live.map(|live| live.status.clone()).unwrap_or_default()),
         lifecycle: live.map_or_else(Lifecycle::default, ClusterObject::lifecycle),
         objects: Arc::new(objects),
         nodes: has_nodes.then(|| Arc::new(by_name.collect())),

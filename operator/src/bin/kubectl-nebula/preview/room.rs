@@ -6,9 +6,9 @@ use k8s_openapi::api::core::v1::{self as core, Affinity, Container, NodeSelector
 use kube::core::{Selector, SelectorExt};
 use nebula_crds::{Component, parse_quantity};
 use nebula_operator::{
-    desired::Desired,
+    desired::{Desired, Placement, RunAs},
     facts::{Node, Nodes},
-    render::{self, Live, RunAs},
+    render::{self, Live},
 };
 use serde::Deserialize;
 
@@ -40,7 +40,7 @@ pub(super) struct Demand {
 
 impl Demand {
     pub(super) fn of(desired: &Desired, component: Component) -> Self {
-        let live = Live::new(desired, component, RunAs::for_new_pods(desired));
+        let live = Live::new(desired, component, RunAs::for_new_pods(&desired.settings));
         let template = render::template(desired, component, &live);
         let spec = PodSpec::deserialize(&template["spec"]).unwrap_or_default();
         let labels = BTreeMap::deserialize(&template["metadata"]["labels"]).unwrap_or_default();
@@ -99,7 +99,7 @@ impl Room {
         &mut self,
         pod: String,
         nodes: &Nodes,
-        placement: &render::Placement,
+        placement: &Placement,
         demand: &Demand,
         bounds: &Bounds<'_>,
     ) -> Result<String, String> {
@@ -195,7 +195,7 @@ mod tests {
     use super::*;
 
     /// How many pods of one CPU fit on a node with three and a node with one, and why no more.
-    fn fill(placement: &render::Placement, apart_by: &[&str]) -> (usize, String) {
+    fn fill(placement: &Placement, apart_by: &[&str]) -> (usize, String) {
         let node = |(name, cpu)| {
             let status = json!({ "allocatable": { "cpu": cpu, "pods": "9" }, "conditions": [{ "type": "Ready", "status": "True" }] });
             let metadata = json!({ "name": name, "labels": { "host": name } });
@@ -217,16 +217,16 @@ mod tests {
 
     #[test]
     fn selectors_spread_and_anti_affinity_leave_room_unused() {
-        let anywhere = render::Placement::default();
+        let anywhere = Placement::default();
         assert_eq!(fill(&anywhere, &[]), (4, "every suitable node lacks CPU".into()));
         assert_eq!(fill(&anywhere, &["host"]).0, 2);
         let spread = vec![Spread {
             topology_key: "host".into(),
             when_unsatisfiable: "DoNotSchedule".into(),
         }];
-        assert_eq!(fill(&render::Placement { spread, ..anywhere.clone() }, &[]).0, 3);
+        assert_eq!(fill(&Placement { spread, ..anywhere.clone() }, &[]).0, 3);
         let node_selector = [("host".into(), "small".into())].into();
-        assert_eq!(fill(&render::Placement { node_selector, ..anywhere }, &[]).0, 1);
+        assert_eq!(fill(&Placement { node_selector, ..anywhere }, &[]).0, 1);
     }
 
     #[test]

@@ -27,7 +27,7 @@ pub(crate) struct Step {
 struct Group {
     first: Action,
     /// What actions of one kind must share to be one step.
-    likeness: String,
+    grouping_key: String,
     targets: Vec<String>,
     ordinals: Vec<u32>,
     copies: u32,
@@ -57,10 +57,10 @@ impl Steps {
     }
 
     pub(super) fn add(&mut self, desired: &Desired, action: &Action, copies: u32) {
-        let Some((likeness, target, ordinal)) = classify(desired, action) else { return };
+        let Some((grouping_key, target, ordinal)) = classify(desired, action) else { return };
         let alike = self.entries[self.pass_begins..].iter_mut().find_map(|entry| match entry {
             Entry::Actions(group)
-                if name(&group.first) == name(action) && group.likeness == likeness =>
+                if name(&group.first) == name(action) && group.grouping_key == grouping_key =>
             {
                 Some(group)
             }
@@ -68,7 +68,7 @@ impl Steps {
         });
         let Some(group) = alike else {
             let (targets, ordinals) = (vec![target], ordinal.into_iter().collect());
-            let group = Group { first: action.clone(), likeness, targets, ordinals, copies };
+            let group = Group { first: action.clone(), grouping_key, targets, ordinals, copies };
             return self.entries.push(Entry::Actions(group));
         };
         group.copies += copies;
@@ -96,7 +96,8 @@ fn name(action: &Action) -> &'static str {
     action.into()
 }
 
-/// An action's likeness, target and ordinal. `None` for the operator's own bookkeeping.
+/// What an action must share with others to be one step, its target and its ordinal. `None` for the
+/// operator's own bookkeeping.
 fn classify(desired: &Desired, action: &Action) -> Option<(String, String, Option<u32>)> {
     let names = &desired.names;
     let of_pod = |pod: &PodRef, detail: String| {
@@ -202,7 +203,7 @@ fn summary(desired: &Desired, group: &Group) -> String {
     }
 }
 
-/// The planner words a cause for one pod.
+/// Puts a cause in the plural, since the planner words it for one pod.
 fn cause(why: Why, pods: usize) -> String {
     let one = why.to_string();
     if pods == 1 { one } else { one.replace("its ", "their ").replace("it needs", "they need") }

@@ -8,7 +8,8 @@ mod tests;
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1 as core;
 use nebula_operator::{
-    facts::{Kind, Node, Nodes, Objects},
+    facts::{Node, Nodes, Objects},
+    kind::Kind,
     live::fold::{Metadata, read_kind},
 };
 use report::Report;

@@ -7,7 +7,7 @@ use nebula_crds::{Component, NebulaClusterSpec};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Placement, flags, volumes};
+use super::{Placement, flags, mounts_server_certificates};
 
 pub fn digest(content: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(content)[..8])
@@ -15,7 +15,7 @@ pub fn digest(content: impl AsRef<[u8]>) -> String {
 
 /// Covers everything that a running pod cannot take on: all but its count, labels, placement,
 /// volume sizes and run-time flags.
-pub fn restart_hash(
+pub(super) fn restart_hash(
     spec: &NebulaClusterSpec,
     component: Component,
     certificates: Option<&str>,
@@ -39,7 +39,7 @@ pub fn restart_hash(
     let dumps = spec.coredump_preservation.as_ref().map(|dumps| json!([dumps.max_time_kept]));
     let has_helpers = rotation.is_some() || dumps.is_some();
     let agent = spec.enable_br == Some(true);
-    let mounts_certificates = volumes::mounts_server_certificates(spec, component);
+    let mounts_certificates = mounts_server_certificates(spec, component);
     hash_of_set_fields(json!({
         "pods": pods,
         "config": config,
@@ -59,12 +59,12 @@ pub fn restart_hash(
 
 /// Covers the flags that need a restart and that `restart_hash` leaves out. Adding them to that
 /// hash would restart every pod that an earlier operator made with one of them set.
-pub fn startup_flags_hash(spec: &NebulaClusterSpec, component: Component) -> String {
+pub(super) fn startup_flags_hash(spec: &NebulaClusterSpec, component: Component) -> String {
     hash_of_set_fields(json!(flags::startup_only(spec, component)))
 }
 
 /// Covers where a pod may run.
-pub fn placement_hash(
+pub(super) fn placement_hash(
     spec: &NebulaClusterSpec,
     component: Component,
     placement: &Placement,

@@ -1,54 +1,34 @@
 //! A valid spec, with everything that follows from it alone. It is built once for each change.
 
+mod claims;
+pub mod flags;
+mod layout;
+mod placement;
+mod revision;
+mod settings;
+mod tls;
+
 use std::{
     collections::BTreeMap,
     ops::{Index, IndexMut},
 };
 
+pub use claims::ClaimTemplate;
 use jiff::Timestamp;
 use kube::ResourceExt;
+pub use layout::Layout;
 use nebula_crds::{Component, Invalid, NebulaCluster, NebulaClusterSpec};
 use nebula_meta_client::Host;
+pub use placement::Placement;
+pub(crate) use placement::scheduler;
+pub use revision::digest;
+pub use settings::{RunAs, Settings, UserIds};
+pub use tls::mounts_server_certificates;
 
 use crate::{
-    facts::ObjectKey,
+    kind::ObjectKey,
     names::{Names, annotation},
-    render::{self, ClaimTemplate, Placement, digest, flags},
 };
-
-/// The operator's own settings that shape a cluster.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub cluster_domain: String,
-    /// Where the operator's pods run, for network policies.
-    pub operator_namespace: String,
-    pub adopt_all: bool,
-    pub user_ids: UserIds,
-}
-
-/// Who picks the user and group ids of the pods.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, clap::ValueEnum)]
-#[strum(serialize_all = "lowercase")]
-pub enum UserIds {
-    /// The platform for new clusters on OpenShift, and otherwise the operator.
-    // In `Settings` it remains only on OpenShift: elsewhere it has been replaced by `Fixed`.
-    Auto,
-    /// The operator: user 999 and group 998.
-    Fixed,
-    /// The platform, whose admission must add them.
-    Platform,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            cluster_domain: "cluster.local".into(),
-            operator_namespace: "nebula-system".into(),
-            adopt_all: false,
-            user_ids: UserIds::Fixed,
-        }
-    }
-}
 
 /// One value for each component.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -101,6 +81,7 @@ pub struct DesiredComponent {
     /// Unlike the three above, this changes with the operator's version.
     pub template_hash: String,
     pub flag_file_hash: String,
+    pub layout: Option<Layout>,
     pub placement: Placement,
     pub claims: Vec<ClaimTemplate>,
     /// The user's labels, less the standard ones.
@@ -108,8 +89,9 @@ pub struct DesiredComponent {
 }
 
 impl Desired {
-    /// `certificates` is a digest of the server certificates, which daemons read only at start.
-    pub fn new(
+    /// `certificates` is a digest of the server certificates, which daemons read only at start. This
+    /// leaves the digests of rendered objects empty, so callers use `render::prepare`.
+    pub(crate) fn unrendered(
         cluster: &NebulaCluster,
         settings: &Settings,
         certificates: Option<&str>,
@@ -127,7 +109,7 @@ impl Desired {
         };
         let annotated =
             |key| cluster.annotations().get(key).filter(|value| !value.is_empty()).cloned();
-        let mut desired = Self {
+        Ok(Self {
             components: PerComponent::from_fn(|c| {
                 DesiredComponent::new(spec, &names, c, certificates)
             }),
@@ -143,15 +125,7 @@ impl Desired {
             allowed_version: annotated(annotation::ALLOW_VERSION),
             restart_timestamp: annotated(annotation::RESTART_TIMESTAMP),
             objects: BTreeMap::new(),
-        };
-        for component in Component::ALL {
-            let template_hash = render::template_hash(&desired, component);
-            desired.components[component].template_hash = template_hash;
-        }
-        let objects = render::fixed_objects(&desired, false);
-        desired.objects =
-            objects.into_iter().map(|(key, object)| (key, render::applied_hash(&object))).collect();
-        Ok(desired)
+        })
     }
 
     /// The identity under which metad knows a pod.
@@ -159,7 +133,7 @@ impl Desired {
         Host::new(self.names.host(component, ordinal), self.spec.thrift_port(component))
     }
 
-    /// Whether a component's pods are dealt over zones.
+    /// Whether a component's pods are assigned to zones.
     pub fn is_zoned(&self, component: Component) -> bool {
         component != Component::Metad && !self.zones.is_empty()
     }
@@ -178,14 +152,20 @@ impl DesiredComponent {
         labels.retain(|key, _| !standard.contains_key(key));
         Self {
             replicas: spec.replicas(component),
-            restart_hash: render::restart_hash(spec, component, certificates),
-            placement_hash: render::placement_hash(spec, component, &placement),
-            startup_flags_hash: render::startup_flags_hash(spec, component),
+            restart_hash: revision::restart_hash(spec, component, certificates),
+            placement_hash: revision::placement_hash(spec, component, &placement),
+            startup_flags_hash: revision::startup_flags_hash(spec, component),
             template_hash: String::new(),
             flag_file_hash: digest(flags::file(spec, component)),
+            layout: Layout::of(spec, names, component),
             placement,
             claims: ClaimTemplate::all(spec, component),
             labels,
         }
     }
+}
+
+/// Charts and Go clients write `""` for "not set".
+pub(crate) fn text(value: &Option<String>) -> Option<&str> {
+    value.as_deref().filter(|text| !text.is_empty())
 }

@@ -8,7 +8,8 @@ use nebula_crds::{
 };
 use serde_json::json;
 
-use super::volumes;
+use super::tls::uses_tls;
+use crate::names::data_folder;
 
 const EVERY: &[Component] = &Component::ALL;
 const SERVING: &[Component] = &[Storaged, Graphd];
@@ -148,8 +149,7 @@ pub fn data_path(spec: &NebulaClusterSpec, component: Component) -> Option<Strin
         Metad => "data/meta".to_owned(),
         Storaged => {
             let count = spec.data_claims(component).len().max(1);
-            let folders =
-                (0..count).map(|index| format!("{}/storage", volumes::data_folder(index)));
+            let folders = (0..count).map(|index| format!("{}/storage", data_folder(index)));
             folders.collect::<Vec<_>>().join(",")
         }
     };
@@ -183,7 +183,7 @@ fn defaults(spec: &NebulaClusterSpec, component: Component) -> BTreeMap<&'static
     if spec.log_rotate.is_some() {
         set("timestamp_in_logfile_name", &false);
     }
-    if volumes::uses_tls(spec, component) {
+    if uses_tls(spec, component) {
         set("cert_path", &"certs/server.crt");
         set("key_path", &"certs/server.key");
         set("ca_path", &"certs/ca.crt");
