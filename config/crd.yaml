@@ -281,7 +281,7 @@ spec:
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which the daemon goes on serving before it stops.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
@@ -472,7 +472,7 @@ spec:
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which the daemon goes on serving before it stops.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
@@ -809,7 +809,7 @@ spec:
                     description: The address of the enterprise edition's licence manager.
                     type: string
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which the daemon goes on serving before it stops.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
@@ -1180,7 +1180,7 @@ spec:
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which the daemon goes on serving before it stops.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:

@@ -289,7 +289,7 @@ spec:
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which the daemon goes on serving before it stops.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
@@ -480,7 +480,7 @@ spec:
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which the daemon goes on serving before it stops.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
@@ -817,7 +817,7 @@ spec:
                     description: The address of the enterprise edition's licence manager.
                     type: string
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which the daemon goes on serving before it stops.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:
@@ -1188,7 +1188,7 @@ spec:
                     description: More pod labels. The four `app.kubernetes.io` labels that the operator sets cannot be replaced.
                     type: object
                   lifecycle:
-                    description: Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
+                    description: Hooks of the main container. A `preStop` replaces the pause in which the daemon goes on serving before it stops.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   livenessProbe:

@@ -194,7 +194,7 @@ pub struct PodSettings {
     pub liveness_probe: Option<Embedded<Probe>>,
     /// A startup probe for the main container. Allow storaged the time to be registered and to open its data.
     pub startup_probe: Option<Embedded<Probe>>,
-    /// Hooks of the main container. A `preStop` replaces the pause in which graphd and storaged go on serving before they stop.
+    /// Hooks of the main container. A `preStop` replaces the pause in which the daemon goes on serving before it stops.
     pub lifecycle: Option<Embedded<Lifecycle>>,
     /// The pods' DNS settings.
     pub dns_config: Option<Embedded<PodDNSConfig>>,

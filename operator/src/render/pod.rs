@@ -18,21 +18,26 @@ use crate::{
     names::{HOME, ZONE_GATE, annotation, flag_file},
 };
 
-/// Does two things that a pod's spec cannot, and then becomes the daemon. It is a constant, and
+/// Does three things that a pod's spec cannot, and then becomes the daemon. It is a constant, and
 /// the daemon's arguments pass through it unread.
 ///
 /// It raises the soft limit on open files, which is 1024 on containerd 2; RocksDB needs far more.
 /// It keeps the block cache to a quarter of the memory that the container really has, which a
-/// LimitRange or an autoscaler may have set.
+/// LimitRange or an autoscaler may have set. And it makes a metad wait, as `start_delay` explains.
 const START: &str = r#"ulimit -n "$(ulimit -Hn)"
 if [ -n "$BLOCK_CACHE_MB" ] && [ $((MEMORY_LIMIT_MB / 4)) -lt "$BLOCK_CACHE_MB" ]; then
   set -- "$@" "--rocksdb_block_cache=$((MEMORY_LIMIT_MB / 4))"
 fi
+[ -z "$START_DELAY" ] || sleep "$START_DELAY"
 exec "$@""#;
 
 /// How long nodes and load balancers take to stop sending graphd new connections, and the operator
 /// to move the leaders off a storaged.
 const NOTICE_SECONDS: i64 = 5;
+/// metad's own default for `raft_heartbeat_interval_secs`.
+const METAD_RAFT_HEARTBEAT: u32 = 5;
+/// For how long CoreDNS usually goes on giving a pod's old address.
+const DNS_CACHE_SECONDS: u32 = 30;
 /// What Kubernetes gives a container to stop in, unless the pod says otherwise.
 const USUAL_GRACE_SECONDS: i64 = 30;
 
@@ -157,6 +162,9 @@ fn daemon(desired: &Desired, component: Component, mounts: &Mounts) -> Value {
             json!({ "name": "MEMORY_LIMIT_MB", "valueFrom": limit }),
         ]);
     }
+    if let Some(seconds) = start_delay(spec, component) {
+        environment.push(json!({ "name": "START_DELAY", "value": seconds.to_string() }));
+    }
     let mut probe = match component {
         // graphd answers /status before it takes queries.
         Component::Graphd => json!({ "tcpSocket": { "port": spec.thrift_port(component) } }),
@@ -179,18 +187,35 @@ fn daemon(desired: &Desired, component: Component, mounts: &Mounts) -> Value {
     main_container(spec, spec.pods(component), generated, environment, mounts.mounts.clone())
 }
 
+/// For how many seconds a metad waits before it starts, so that the others elect a leader first.
+///
+/// A metad calls an election as soon as it starts, and so would often succeed itself. But a new pod
+/// has a new address. Until the DNS cache expires, no other daemon would find the leader, and no
+/// client could sign in.
+fn start_delay(spec: &NebulaClusterSpec, component: Component) -> Option<u32> {
+    let set = spec.config(component).get("raft_heartbeat_interval_secs");
+    let heartbeat = set.and_then(|seconds| seconds.parse().ok()).unwrap_or(METAD_RAFT_HEARTBEAT);
+    // The others notice the loss within a heartbeat and a third, and may need a second vote.
+    let election = heartbeat.saturating_mul(2).saturating_add(2).min(DNS_CACHE_SECONDS);
+    (component == Component::Metad && spec.replicas(component) > 1).then_some(election)
+}
+
 /// For how many seconds a daemon goes on serving once its pod is deleted.
 ///
 /// graphd keeps sending to a storaged that has stopped, and those queries fail. It learns of a new
 /// leader only from the old one while that runs, or after a heartbeat of storaged and one of its own.
+///
+/// A node drain deletes all three at once. metad stops last, because both that handover and the
+/// clients that sign in to another graphd need a metad that leads.
 fn pause_before_stop(spec: &NebulaClusterSpec, component: Component) -> Option<i64> {
     let heartbeat = |component| {
         let seconds = flags::runtime_value(spec, component, "heartbeat_interval_secs");
-        seconds.and_then(|seconds| seconds.parse::<i64>().ok()).unwrap_or_default()
+        seconds.and_then(|seconds| seconds.parse::<u16>().ok()).map_or(0, i64::from)
     };
+    let handover = NOTICE_SECONDS + heartbeat(Component::Storaged) + heartbeat(Component::Graphd);
     let needed = match component {
-        Component::Metad => 0,
-        Component::Storaged => NOTICE_SECONDS + heartbeat(component) + heartbeat(Component::Graphd),
+        Component::Metad => handover + NOTICE_SECONDS,
+        Component::Storaged => handover,
         Component::Graphd => NOTICE_SECONDS,
     };
     // The pause counts toward the grace period, so it takes at most half of one that the user set.

@@ -128,12 +128,40 @@ fn the_autoscaler_may_discard_scratch_volumes_but_never_data() {
 }
 
 #[test]
-fn storaged_outlasts_two_heartbeats_and_keeps_its_time_to_stop() {
+fn storaged_outlasts_two_heartbeats_and_metad_outlasts_storaged() {
     let quick = json!({ "config": { "heartbeat_interval_secs": 2 } });
-    for (spec, pause) in [(json!({}), 25), (json!({ "storaged": quick, "graphd": quick }), 9)] {
-        let pod = Cluster::applied(spec).template(Storaged);
+    let quick = json!({ "storaged": quick, "graphd": quick });
+    for (spec, component, pause) in [
+        (json!({}), Storaged, 25),
+        (json!({}), Metad, 30),
+        (quick.clone(), Storaged, 9),
+        (quick, Metad, 14),
+    ] {
+        let pod = Cluster::applied(spec).template(component);
         assert_eq!(containers(&pod)[0]["lifecycle"]["preStop"]["sleep"]["seconds"], pause);
         assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], pause + 30);
+    }
+}
+
+#[test]
+fn one_of_several_metads_starts_only_after_the_others_can_have_elected_a_leader() {
+    let heartbeat = |seconds: u32| json!({ "config": { "raft_heartbeat_interval_secs": seconds } });
+    let cases = [
+        (json!({}), json!("12")),
+        (heartbeat(2), json!("6")),
+        (heartbeat(u32::MAX), json!("30")),
+        (json!({ "replicas": 1 }), Value::Null),
+    ];
+    let delay = |pod: Value| {
+        let mut variables = containers(&pod)[0]["env"].as_array().unwrap().iter();
+        variables
+            .find(|it| it["name"] == "START_DELAY")
+            .map_or(Value::Null, |it| it["value"].clone())
+    };
+    for (metad, expected) in cases {
+        let cluster = Cluster::applied(json!({ "metad": metad }));
+        assert_eq!(delay(cluster.template(Metad)), expected);
+        assert_eq!(delay(cluster.template(Storaged)), Value::Null);
     }
 }
 

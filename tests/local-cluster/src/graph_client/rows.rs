@@ -1,6 +1,6 @@
 //! Writes and reads keys as vertices, with nGQL, as an application would.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -36,8 +36,9 @@ pub struct Retries {
 pub(super) struct Rows {
     service: QueryService,
     space: String,
-    /// Connections stay open between queries, as in an application's pool.
-    idle: Arc<Mutex<Vec<Session>>>,
+    /// Connections stay open between queries, as in an application's pool. They are used in turn,
+    /// so one that graphd has closed is replaced at once, and not at some later moment.
+    idle: Arc<Mutex<VecDeque<Session>>>,
     retries: Arc<Mutex<Retries>>,
 }
 
@@ -94,7 +95,7 @@ impl Rows {
 
     async fn query(&self, statement: &str) -> Result<Vec<Vec<Json>>> {
         let mut last = String::new();
-        let mut idle = lock(&self.idle).pop();
+        let mut idle = lock(&self.idle).pop_front();
         for _ in 0..TRIES {
             let mut session = match idle.take() {
                 Some(session) => session,
@@ -108,7 +109,7 @@ impl Rows {
                     sleep(PAUSE).await;
                 }
                 Ok(answer) => {
-                    lock(&self.idle).push(session);
+                    lock(&self.idle).push_back(session);
                     return Ok(answer?);
                 }
                 Err(error) if is_timeout(&error) => return Err(error),

@@ -30,6 +30,7 @@ pub(super) fn daemon_argv(container: &Container) -> Result<Vec<String>> {
 }
 
 /// Runs a script that ends in `exec "$@"`, with `printf` before the program, to see its arguments.
+/// Its pauses are skipped, as `preStop` hooks are: these nodes have no DNS cache to wait for.
 fn run_up_to_exec(
     container: &Container,
     script: &str,
@@ -37,7 +38,7 @@ fn run_up_to_exec(
     argv: &[String],
 ) -> Result<Vec<String>> {
     let printed = Command::new("/bin/sh")
-        .args(["-c", script, name, "/usr/bin/printf", r"%s\0"])
+        .args(["-c", &format!("sleep() {{ :; }}\n{script}"), name, "/usr/bin/printf", r"%s\0"])
         .args(argv)
         .env_clear()
         .envs(&container.env)

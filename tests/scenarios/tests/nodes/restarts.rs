@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nebula_crds::Component;
 use nebula_local_cluster::{NETWORK_STORAGE_CLASS, real_nodes::NODES, wait_for};
 use nebula_scenarios::{Data, RealCluster, patience};
@@ -23,7 +23,7 @@ pub(crate) async fn a_roll_and_drains_fail_no_query(site: &Site) -> Result<()> {
             "storaged": { "dataVolumeClaims": [movable], "logVolumeClaim": null },
             // logrotate has stricter rules for root, which the other stories do not meet.
             "graphd": {
-                "replicas": 2,
+                "replicas": 3,
                 "podSecurityContext": { "runAsUser": 0 },
                 "logVolumeClaim": movable,
             },
@@ -39,8 +39,13 @@ pub(crate) async fn a_roll_and_drains_fail_no_query(site: &Site) -> Result<()> {
     wait_for_rotated_logs(site, Component::Graphd).await?;
 
     let clients = Clients::start("drains", &real, &data).await?;
-    for node in NODES {
-        drain(site, &real, node).await?;
+    let mut nodes = Vec::from(NODES);
+    while !nodes.is_empty() {
+        // The node of the leading metad is the hardest to drain, so it goes whenever it can.
+        let leaders_node = node_of_leading_metad(&real).await?;
+        let node = nodes.remove(nodes.iter().position(|it| *it == leaders_node).unwrap_or(0));
+        let components = drain(site, &real, node, node == leaders_node).await?;
+        ensure!(nodes.len() < 2 || components == 3, "{node} did not have all three components");
         real.settle_on(3, &data).await?;
         site.run(&format!("kubectl uncordon {node}")).await?;
     }
@@ -86,16 +91,28 @@ async fn roll(site: &Site, real: &RealCluster) -> Result<()> {
     Ok(())
 }
 
-async fn drain(site: &Site, real: &RealCluster, node: &str) -> Result<()> {
-    let (start, mut daemons) = (Instant::now(), 0);
+async fn node_of_leading_metad(real: &RealCluster) -> Result<String> {
+    let leader = real.cluster.status().await?.meta_leader;
+    let pods = real.cluster.pods(Component::Metad).await?;
+    let pod = pods.values().find(|pod| pod.metadata.name == leader);
+    Ok(pod.and_then(node_of).context("status names no leading metad")?.to_owned())
+}
+
+/// Returns how many components had a pod on the node.
+async fn drain(site: &Site, real: &RealCluster, node: &str, has_leader: bool) -> Result<usize> {
+    let (start, mut daemons) = (Instant::now(), Vec::new());
     for component in Component::ALL {
         let pods = real.cluster.pods(component).await?;
-        daemons += pods.values().filter(|pod| node_of(pod) == Some(node)).count();
+        let count = pods.values().filter(|pod| node_of(pod) == Some(node)).count();
+        daemons.extend((count > 0).then(|| format!("{count} {component}")));
     }
-    ensure!(daemons > 0, "{node} has no daemon to evict");
+    ensure!(!daemons.is_empty(), "{node} has no daemon to evict");
     let timeout = patience().as_secs();
     site.run(&format!("kubectl drain {node} --delete-emptydir-data --timeout {timeout}s")).await?;
-    println!("{node} was drained of {daemons} daemons in {} s", start.elapsed().as_secs());
+    let leader = if has_leader { ", with the leading metad," } else { "" };
+    let (list, seconds) = (daemons.join(", "), start.elapsed().as_secs());
+    println!("{node} was drained of {list}{leader} in {seconds} s");
     // Status could still be from before the last eviction.
-    real.cluster.wait_all_up().await
+    real.cluster.wait_all_up().await?;
+    Ok(daemons.len())
 }
