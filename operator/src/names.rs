@@ -95,8 +95,13 @@ impl Names {
         format!("{}-{component}", self.cluster)
     }
 
+    /// The disruption budget of the pods that have not been seen caught up.
+    pub fn unverified_budget(&self, component: Component) -> String {
+        format!("{}-{component}-unverified", self.cluster)
+    }
+
     pub fn pod(&self, component: Component, ordinal: u32) -> String {
-        format!("{}-{component}-{ordinal}", self.cluster)
+        pod_name(&self.cluster, component, ordinal)
     }
 
     pub fn claim(&self, template: &str, component: Component, ordinal: u32) -> String {
@@ -145,6 +150,10 @@ impl Names {
     pub fn selector(&self) -> String {
         format!("{MANAGED},{}={}", label::CLUSTER, self.cluster)
     }
+}
+
+pub fn pod_name(cluster: &str, component: Component, ordinal: u32) -> String {
+    format!("{cluster}-{component}-{ordinal}")
 }
 
 /// The `n` of `<prefix>-<n>`, written as Kubernetes writes it.

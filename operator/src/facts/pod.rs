@@ -140,6 +140,11 @@ impl Pod {
         self.ready && self.running_since().is_some()
     }
 
+    /// Whether the budget of a metad or storaged counts it as available.
+    pub fn counts_for_budget(&self) -> bool {
+        self.ready && self.caught_up.is_some()
+    }
+
     /// Whether it is being deleted, and its daemon still serves during the pause before it stops.
     pub fn is_pausing_to_stop(&self) -> bool {
         self.terminating && self.ready && matches!(self.state, PodState::Running { .. })

@@ -16,7 +16,7 @@ use crate::{
     desired::Desired,
     facts::Observed,
     kind::{Kind, ObjectKey},
-    names::{annotation, label},
+    names::{annotation, label, pod_name},
     pass::Failure,
     plan::{Action, ClaimRef, PodRef, probe_host},
     render,
@@ -30,7 +30,7 @@ impl Session {
         if !(self.shared.may_write)() {
             return Err(Failure::Outdated);
         }
-        let key = (Kind::Pod, format!("{}-{}-{}", self.key.1, pod.component, pod.ordinal));
+        let key = (Kind::Pod, pod_name(&self.key.1, pod.component, pod.ordinal));
         self.update(&key, &pod.identity.uid, None, |live| lift_gate(live, zones)).await
     }
 
@@ -72,15 +72,10 @@ impl Session {
             Action::DeleteObject { key, uid } => {
                 self.delete(key, json!({ "preconditions": { "uid": uid } })).await
             }
-            Action::WriteBudget { component, min_available } => {
-                let key = (Kind::PodDisruptionBudget, names.workload(*component));
-                self.write(
-                    &key,
-                    other_uid(&key),
-                    render::budget(desired, *component, *min_available),
-                    replace_content,
-                )
-                .await
+            Action::WriteBudget { component, budget } => {
+                let (key, object) =
+                    (budget.key(names, *component), budget.render(desired, *component));
+                self.write(&key, other_uid(&key), object, replace_content).await
             }
             Action::WriteFlagFiles { component, write, remove, runtime_flags, run_as } => {
                 let uid = seen.objects.components[*component]

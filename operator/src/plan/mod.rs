@@ -72,6 +72,9 @@ pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
         } else if let Some(refusal) = rules::same_catalogue::refusal(&cluster) {
             p.report(refusal);
             ops::returning::release(p);
+            if !ops::adopt::is_pending(p) {
+                ops::caught_up::keep_labels(p);
+            }
         } else {
             is_running = ops::operate(p);
         }
@@ -107,6 +110,9 @@ fn hold_if_asked(cluster: &Cluster<'_>, draft: &mut Draft) {
     let allowed = Planner::run(cluster, |p| {
         if is_paused {
             ops::returning::release(p);
+        }
+        if !ops::adopt::is_pending(cluster) {
+            ops::caught_up::keep_labels(p);
         }
         if not_adopted.is_none() && cluster.desired.stop_jobs {
             ops::job_upkeep::stop_running_jobs(p);

@@ -1,6 +1,7 @@
 //! Renders Kubernetes objects from a spec. Pure, and as JSON, so that users' fields pass whole.
 
 mod addons;
+mod budget;
 mod container;
 mod helpers;
 pub mod logs;
@@ -13,13 +14,14 @@ mod workload;
 
 use std::collections::BTreeMap;
 
+pub use budget::DisruptionBudget;
 use nebula_crds::{Component, Embedded, Invalid, NebulaCluster};
 pub use network::{client_service_name, dormant_settings};
 pub use placement::zone_affinity;
 pub use pod::{Live, template};
 use serde_json::{Value, json};
 pub use volumes::claim;
-pub use workload::{budget, budget_stamp, config_map, stateful_set, zone_map};
+pub use workload::{config_map, stateful_set, zone_map};
 
 use crate::{
     desired::{Desired, Settings, digest},

@@ -1,4 +1,4 @@
-//! A component's StatefulSet, ConfigMaps and disruption budget.
+//! A component's StatefulSet and ConfigMaps.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use super::{Live, Rendered, non_empty, template, volumes::claim_template};
 use crate::{
     desired::{Desired, RunAs, flags},
     kind::Kind,
-    names::{annotation, label},
+    names::annotation,
 };
 
 fn object(desired: &Desired, kind: Kind, component: Component, body: Value) -> Value {
@@ -75,32 +75,4 @@ pub fn zone_map(
         body,
     )
     .json
-}
-
-/// For metad and storaged, a budget over the pods that are caught up. A replacement lacks that
-/// label, so the budget stays shut until the operator has seen it catch up; one that followed
-/// readiness would open too early.
-///
-/// A labelled pod that is not Ready may have a working daemon beside a failing sidecar, so it is
-/// guarded too. A pod whose daemon fails loses the label, and can then always be evicted.
-pub fn budget(desired: &Desired, component: Component, min_available: u32) -> Value {
-    let holds_data = component != Component::Graphd;
-    let caught_up = json!([{ "key": label::CAUGHT_UP, "operator": "Exists" }]);
-    let body = json!({ "spec": {
-        "minAvailable": min_available,
-        "unhealthyPodEvictionPolicy": if holds_data { "IfHealthyBudget" } else { "AlwaysAllow" },
-        "selector": {
-            "matchLabels": desired.names.labels(component.name()),
-            "matchExpressions": holds_data.then_some(caught_up),
-        },
-    }});
-    let mut budget = object(desired, Kind::PodDisruptionBudget, component, body);
-    budget["metadata"]["annotations"][annotation::APPLIED] = json!(budget_stamp(min_available));
-    budget
-}
-
-/// What a current budget has in its `applied-hash` annotation. Raise the version when `budget`
-/// changes, so that existing ones are written again.
-pub fn budget_stamp(min_available: u32) -> String {
-    format!("v2-{min_available}")
 }

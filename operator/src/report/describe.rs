@@ -5,6 +5,7 @@ use nebula_crds::Component::Storaged;
 use crate::{
     desired::Desired,
     plan::{Action, ClaimRef, List, PodRef, TemplateChange},
+    render::DisruptionBudget,
 };
 
 /// What an action does, in the imperative: "register nebula-storaged-3".
@@ -19,8 +20,11 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
         Action::WriteObject { key: (kind, name), .. } => format!("write {kind} {name}"),
         Action::AdoptObject { key: (kind, name), .. } => format!("adopt {kind} {name}"),
         Action::DeleteObject { key: (kind, name), .. } => format!("delete {kind} {name}"),
-        Action::WriteBudget { component, min_available } => {
+        Action::WriteBudget { component, budget: DisruptionBudget::Members { min_available } } => {
             format!("keep {min_available} {component} pods from eviction")
+        }
+        Action::WriteBudget { component, budget: DisruptionBudget::Unverified } => {
+            format!("keep {component} pods from eviction until they have caught up")
         }
         Action::WriteFlagFiles { component, .. } => {
             format!("write ConfigMap {}", names.workload(*component))

@@ -23,7 +23,7 @@ fn it_prints_the_objects_of_a_file() {
 
     let count = |kind| objects.iter().filter(|object| object["kind"] == kind).count();
     let kinds = ["StatefulSet", "ConfigMap", "Service", "PodDisruptionBudget"];
-    assert_eq!(kinds.map(count), [3, 3, 4, 3]);
+    assert_eq!(kinds.map(count), [3, 3, 4, 5]);
     assert!(json!(objects).to_string().contains("nebula-metad-headless.graphs.svc.example.org:"));
 }
 

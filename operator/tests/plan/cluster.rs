@@ -7,17 +7,17 @@ use nebula_crds::{
     Component::{self, Graphd, Metad, Storaged},
     NebulaCluster,
 };
-use nebula_meta_client::proto::{self, Partition, ReplicaState, Topology};
+use nebula_meta_client::proto::{self, JobState, MoveState, Partition, ReplicaState, Topology};
 use nebula_operator::{
     desired::{Desired, RunAs, Settings},
     facts::{
         Catalogue, Claim, ComponentObjects, FlagFiles, Membership, Need, Object, Observed, Pod,
         Raft, ReplicaStates, Timers, Workload,
     },
-    kind::Kind,
     names::{flag_file, flag_file_of, label},
     plan::{Action, Plan, Severity, plan},
-    render, report,
+    render::{self, DisruptionBudget},
+    report,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -91,10 +91,10 @@ impl Cluster {
             cluster.start(&desired, component);
         }
         let others = &mut Arc::make_mut(&mut cluster.seen.objects).others;
-        let budgets = Component::ALL.map(|component| {
-            let least = desired.components[component].replicas - 1;
-            let key = (Kind::PodDisruptionBudget, desired.names.workload(component));
-            (key, render::budget(&desired, component, least))
+        let budgets = Component::ALL.into_iter().flat_map(|component| {
+            let desired = &desired;
+            DisruptionBudget::when_healthy(component, desired.components[component].replicas)
+                .map(move |it| (it.key(&desired.names, component), it.render(desired, component)))
         });
         for (key, object) in render::fixed_objects(&desired, false).into_iter().chain(budgets) {
             others.insert(key, Object::of(&typed(object["metadata"].clone())));
@@ -209,6 +209,33 @@ impl Cluster {
         self.objects(component).pods.get_mut(&ordinal).unwrap()
     }
 
+    pub(crate) fn workload(&mut self, component: Component) -> &mut Workload {
+        self.objects(component).workload.as_mut().unwrap()
+    }
+
+    /// Its copies stop following their leaders.
+    pub(crate) fn fall_behind(&mut self, component: Component, ordinal: u32) {
+        let states = self.raft.get_mut(&(component, ordinal)).unwrap().values_mut();
+        states.filter(|state| !state.leader).for_each(|state| state.committed = 1);
+    }
+
+    /// Adds someone else's job across zones, with moves of partition 1 from one host to another.
+    pub(crate) fn add_job(&mut self, state: JobState, moves: &[(u32, u32, MoveState)]) {
+        let moves = moves.iter().map(|&(source, target, state)| proto::Move {
+            partition: 1,
+            source,
+            target,
+            state: state.into(),
+        });
+        self.topology.spaces[0].jobs = vec![proto::Job {
+            id: 1,
+            kind: proto::JobKind::AcrossZones.into(),
+            state: state.into(),
+            moves: moves.collect(),
+            ..Default::default()
+        }];
+    }
+
     pub(crate) fn data_claim(&mut self, component: Component, ordinal: u32) -> &mut Claim {
         let claims = self.objects(component).claims.get_mut(&ordinal).unwrap();
         claims.get_mut(&format!("{component}-data")).unwrap()
@@ -289,6 +316,11 @@ impl Cluster {
             _ => None,
         };
         self.plan().actions().filter_map(stopped).collect()
+    }
+
+    /// Every action of the plan, by name.
+    pub(crate) fn actions(&mut self) -> Vec<&'static str> {
+        self.plan().actions().map(<&str>::from).collect()
     }
 
     /// Every reason of the plan, by name.

@@ -12,7 +12,7 @@ use nebula_operator::{
     },
     render,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::cluster::{Cluster, SPACE, container_status, merge};
 
@@ -131,22 +131,6 @@ fn that_annotation_in_the_spec_is_no_standing_request() {
     let annotations = json!({ "kubectl.kubernetes.io/restartedAt": "now" });
     let mut cluster = Cluster::running(json!({ "graphd": { "annotations": annotations } }), 3);
     assert_eq!(cluster.reasons(), [""; 0]);
-}
-
-#[test]
-fn graphds_budget_leaves_out_pods_with_no_room_and_keeps_the_last_one() {
-    for (without_room, least) in [(1, 2), (2, 1), (3, 1)] {
-        let mut cluster = Cluster::running(json!({ "graphd": { "replicas": 4 } }), 3);
-        for ordinal in 0..without_room {
-            let refused =
-                json!({ "type": "PodScheduled", "status": "False", "reason": "Unschedulable" });
-            let status = json!({ "conditions": [refused], "containerStatuses": [] });
-            let pending = json!({ "spec": { "nodeName": Value::Null }, "status": status });
-            cluster.change_pod(Graphd, ordinal, pending);
-        }
-        let budget = Action::WriteBudget { component: Graphd, min_available: least };
-        assert_eq!(cluster.plan().steps, [[budget]]);
-    }
 }
 
 #[test]

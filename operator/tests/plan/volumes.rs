@@ -7,6 +7,7 @@ use nebula_operator::{
         Action,
         Severity::{Degraded, Notice},
     },
+    render::DisruptionBudget::Members,
 };
 use serde_json::{Value, json};
 
@@ -50,7 +51,8 @@ fn a_pod_is_not_stopped_with_the_last_copy_on_it() {
         cluster.write_template(Storaged);
         assert_eq!(cluster.stops(), stops);
         assert_eq!(cluster.reasons().contains(&"RestartWouldLoseData"), copies == 1);
-        let shuts = Action::WriteBudget { component: Storaged, min_available: 3 };
+        let shuts =
+            Action::WriteBudget { component: Storaged, budget: Members { min_available: 3 } };
         assert_eq!(cluster.plan().actions().any(|action| *action == shuts), copies == 1);
     }
 

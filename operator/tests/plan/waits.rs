@@ -75,8 +75,9 @@ fn a_lost_pod_returns_to_its_zone_while_nothing_else_is_done() {
         (1..3).for_each(|ordinal| cluster.pod(Storaged, ordinal).state = PodState::Gated);
         cluster.edit(hold);
         let plan = cluster.plan();
-        let lifted = plan.actions().map(|action| match action {
-            Action::LiftGate { pod, zones } => (pod.ordinal, zones.join(",")),
+        let lifted = plan.actions().filter_map(|action| match action {
+            Action::LiftGate { pod, zones } => Some((pod.ordinal, zones.join(","))),
+            Action::MarkCaughtUp { since: None, .. } => None,
             other => panic!("{other:?}"),
         });
         assert_eq!(Vec::from_iter(lifted), [(1, "b".into())]);

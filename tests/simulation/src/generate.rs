@@ -29,6 +29,10 @@ impl Story {
         let mut steps = Vec::new();
         for _ in 0..author.rng.usize(1..=3) {
             steps.extend(author.rng.bool().then(|| author.fault()));
+            if author.rng.u8(..100) < 8 {
+                steps.extend(author.sequence());
+                continue;
+            }
             let (operation, moments) = author.operation();
             steps.push(operation);
             // No time passes, so the operator sees one edit.
@@ -40,6 +44,9 @@ impl Story {
             }
             steps.extend(author.pause(moments));
             steps.extend((author.rng.u8(..4) == 0).then_some(Heal));
+        }
+        if author.setup.reclaim {
+            steps.extend([author.fault(), DeleteCluster]);
         }
         Self { seed, setup: author.setup, steps }
     }
@@ -55,6 +62,7 @@ fn setup(rng: &mut Rng) -> Setup {
         auto_balance: chance(65),
         auto_failover: chance(40),
         retain: chance(20),
+        reclaim: chance(5),
         volumes: if chance(50) { Reach::Node } else { Reach::Zone },
         log_volume: chance(20),
         narrow: chance(20),
@@ -139,9 +147,61 @@ impl Author {
         (restart, &[PodStopping, PodStopping, Joining])
     }
 
+    /// Steps that are dangerous only in this order, which chance would seldom give.
+    fn sequence(&mut self) -> Vec<Step> {
+        use Moment::*;
+        let ((component, ordinal), host, other) = (self.pod(), self.host(), self.host());
+        let wait = Wait(self.rng.u32(1..20));
+        match self.rng.u8(..8) {
+            0..3 => {
+                let edit = match self.rng.u8(..3) {
+                    0 => OtherDataPath(true),
+                    1 if self.may_have_catastrophe() => DeleteMetadClaims(self.rng.u32(1..=2)),
+                    _ => self.operation().0,
+                };
+                vec![Suspend(true), Until(Suspended), edit, wait, Suspend(false), wait]
+            }
+            3 | 4 => {
+                let halt = self.pick(&[InvalidSpec(true), Pause(true)]);
+                let loss = self.pick(&[DeletePod(component, ordinal), CrashLoop(Graphd, 0)]);
+                vec![halt, wait, loss, wait, self.fault(), wait]
+            }
+            // A claim is deleted while the caches still show its pod as one to replace at once.
+            5 if self.may_have_catastrophe() => vec![
+                RestartSet(Storaged),
+                Until(PodStopping),
+                RestartOperator(4),
+                CrashLoop(Storaged, host),
+                Wait(2),
+                Lag(Watch::Objects, 30),
+                DeleteClaim(host),
+                wait,
+            ],
+            // Members come back while the operator cannot label them, and a node is drained.
+            _ => vec![
+                self.pick(&[RestartOperator(60), Pause(true), Wait(1)]),
+                self.pick(&[DeletePod(component, ordinal), Kill(component, ordinal)]),
+                wait,
+                Kill(component, other % self.count_of(component)),
+                DrainNode(component, ordinal),
+                wait,
+            ],
+        }
+    }
+
+    fn count_of(&self, component: Component) -> u32 {
+        if component == Metad { self.setup.metads } else { self.replicas }
+    }
+
+    fn may_have_catastrophe(&mut self) -> bool {
+        !std::mem::replace(&mut self.had_catastrophe, true)
+    }
+
     fn setting(&mut self) -> Step {
         let on = self.rng.u8(..3) > 0;
-        match self.rng.u8(..12) {
+        match self.rng.u8(..14) {
+            12 => InvalidSpec(on),
+            13 => OtherDataPath(on),
             0 => AutoBalance(on),
             1 => AutoFailover(on),
             2 => Pause(on),
@@ -204,7 +264,7 @@ impl Author {
             86..88 => FreezeMetaLeader,
             88..90 => KillMetads,
             90..93 if self.setup.foreign_host => StopForeignHost,
-            93.. if !std::mem::replace(&mut self.had_catastrophe, true) => self.pick(&[
+            93.. if self.may_have_catastrophe() => self.pick(&[
                 WipeMetads,
                 DeleteClaim(host),
                 DeleteClaim(host),

@@ -18,8 +18,12 @@ pub mod shared;
 mod story;
 mod world;
 
-pub use check::{Excused, Rule, Violation};
+pub use check::{Excuse, Excused, Rule, Violation};
 pub use cluster::Cluster;
 pub use nebula_crds::Component;
 pub use run::{Failure, Stats, search};
 pub use story::{Foreign, Moment, Race, Reach, Setup, Space, Step, Story, Watch};
+
+/// With the system's allocator, two fifths of a run go into allocation.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -60,6 +60,9 @@ pub(crate) struct Manifest {
     pub any_zone: bool,
     pub narrow: bool,
     pub log_volume: bool,
+    pub reclaim: bool,
+    pub invalid: bool,
+    pub other_data_path: bool,
     pub paused: bool,
     pub suspend: bool,
     pub verbosity: u8,
@@ -78,6 +81,7 @@ impl Manifest {
             retain: setup.retain,
             narrow: setup.narrow,
             log_volume: setup.log_volume,
+            reclaim: setup.reclaim,
             gibibytes: 10,
             ..Self::default()
         }
@@ -91,11 +95,13 @@ impl Manifest {
         self.builds[component as usize]
     }
 
+    /// For an invalid manifest, what the operator would work from if it were valid.
+    ///
     /// Rendering costs more than many passes, and stories share most of their specs.
     pub(crate) fn desired(&self) -> Arc<Desired> {
         thread_local!(static KNOWN: RefCell<HashMap<Manifest, Arc<Desired>>> = RefCell::default());
         KNOWN.with_borrow_mut(|known| {
-            if known.len() > 2000 {
+            if known.len() > 10_000 {
                 known.clear();
             }
             let settings = Settings { cluster_domain: "k".into(), ..Settings::default() };
@@ -121,6 +127,9 @@ impl Manifest {
         storaged["scaleInVolumePolicy"] = json!(if self.retain { "Retain" } else { "Delete" });
         storaged["zonePlacement"] = json!(if self.any_zone { "Available" } else { "Even" });
         storaged["nodeSelector"] = json!(self.narrow.then(|| json!({ "pool": "first" })));
+        if self.other_data_path {
+            storaged["config"]["data_path"] = json!("data/elsewhere");
+        }
         if self.verbosity > 0 {
             storaged["config"]["v"] = json!(self.verbosity.to_string());
         }
@@ -139,6 +148,7 @@ impl Manifest {
                 "metad": metad,
                 "storaged": storaged,
                 "graphd": graphd,
+                "enablePVReclaim": self.reclaim,
                 "paused": self.paused,
                 "suspend": self.suspend,
                 "enableAutoFailover": self.auto_failover,

@@ -19,7 +19,7 @@ use crate::{Excused, Moment, Reach, Rule, Setup, Step, Story, Violation, world::
 pub struct Stats {
     /// The stories that kept every rule.
     pub runs: u64,
-    /// Those of them that ended Ready. The others need a restore, or work outside Kubernetes.
+    /// Those of them that ended Ready or deleted. The others need a restore, or work outside Kubernetes.
     pub ready: u64,
     /// The operator's passes.
     pub passes: u64,
@@ -85,7 +85,7 @@ impl Story {
         })?;
         let stats = Stats {
             runs: 1,
-            ready: world.is_at(Moment::Ready).into(),
+            ready: (world.is_at(Moment::Ready) || world.resource.is_gone()).into(),
             passes: world.operator.passes,
             writes: world.operator.writes,
             time: world.now,
@@ -109,12 +109,13 @@ impl Story {
         for index in 0..self.setup.spaces.len() {
             stories.push(with(&|story| _ = story.setup.spaces.remove(index)));
         }
-        let plainer: [fn(&mut Setup); 9] = [
+        let plainer: [fn(&mut Setup); 10] = [
             |setup| setup.zones = 0,
             |setup| setup.metads = 3,
             |setup| setup.auto_balance = false,
             |setup| setup.auto_failover = false,
             |setup| setup.retain = false,
+            |setup| setup.reclaim = false,
             |setup| setup.volumes = Reach::Zone,
             |setup| setup.log_volume = false,
             |setup| setup.narrow = false,

@@ -32,6 +32,8 @@ pub struct Setup {
     pub auto_failover: bool,
     /// Whether `spec.storaged.scaleInVolumePolicy` is `Retain`.
     pub retain: bool,
+    /// `spec.enablePVReclaim`.
+    pub reclaim: bool,
     /// Where a volume can be used.
     pub volumes: Reach,
     /// Whether each storaged has a second claim.
@@ -99,6 +101,12 @@ pub enum Step {
     Verbosity(u8),
     /// Asks for data volumes of that many GiB.
     Resize(u64),
+    /// Makes the spec one that the operator cannot use, or corrects that.
+    InvalidSpec(bool),
+    /// Changes storaged's `data_path`, which must be refused, or changes it back.
+    OtherDataPath(bool),
+    /// Deletes the NebulaCluster, with a valid spec and no pause. Only waits may follow.
+    DeleteCluster,
     /// Annotates the cluster with a new restart timestamp.
     RestartAll,
     /// Annotates a StatefulSet with a new restart timestamp.
@@ -127,6 +135,8 @@ pub enum Step {
     DeletePod(Component, u32),
     /// Deletes a storaged's data claim, which lasts until its pod stops.
     DeleteClaim(u32),
+    /// Deletes the data claims of that many metads, but not of all, if the cluster is suspended.
+    DeleteMetadClaims(u32),
     /// Kills a pod's daemon once.
     Kill(Component, u32),
     /// Kills a pod's daemon each time that it starts.
@@ -198,6 +208,8 @@ pub enum Moment {
     Unschedulable,
     /// A storaged is running and not ready.
     Joining,
+    /// Status says Suspended, and no pod is left.
+    Suspended,
     /// Status says Ready for the latest generation.
     Ready,
     /// Status says Degraded for the latest generation.
@@ -248,6 +260,7 @@ impl Setup {
             auto_balance: false,
             auto_failover: false,
             retain: false,
+            reclaim: false,
             volumes: Reach::Zone,
             log_volume: false,
             narrow: false,
@@ -284,6 +297,11 @@ impl Setup {
     /// Keeps claims on a scale-in.
     pub fn retain(self) -> Self {
         Self { retain: true, ..self }
+    }
+
+    /// Sets `enablePVReclaim`.
+    pub fn reclaim(self) -> Self {
+        Self { reclaim: true, ..self }
     }
 
     /// Ties volumes to nodes.
@@ -334,6 +352,7 @@ impl fmt::Display for Story {
             (setup.auto_balance, "auto_balance"),
             (setup.auto_failover, "auto_failover"),
             (setup.retain, "retain"),
+            (setup.reclaim, "reclaim"),
             (setup.volumes == Reach::Node, "local_volumes"),
             (setup.log_volume, "log_volume"),
             (setup.narrow, "narrow"),

@@ -141,7 +141,8 @@ fn objects_of(desired: &Desired) -> Vec<Value> {
         }
         objects.push(render::stateful_set(desired, component, wanted.replicas, RunAs::Fixed));
         if desired.spec.enable_disruption_budgets != Some(false) {
-            objects.push(render::budget(desired, component, wanted.replicas - 1));
+            let budgets = render::DisruptionBudget::when_healthy(component, wanted.replicas);
+            objects.extend(budgets.map(|budget| budget.render(desired, component)));
         }
     }
     objects.extend(render::fixed_objects(desired, false).into_values());

@@ -16,6 +16,7 @@ use crate::{
         Catalogue, Claim, ComponentObjects, Extra, Need, Needs, Node, Observed, Pod, StorageHost,
         Timers,
     },
+    kind::Kind,
     plan::{blocked::Why, list::List},
 };
 
@@ -73,6 +74,11 @@ impl<'a> Cluster<'a> {
 
     pub(crate) fn is_overdue(&self, condition: impl Hash) -> bool {
         self.lasted(condition) >= self.desired.spec.pending_grace_period()
+    }
+
+    /// Whether metad, which could not be read in this pass, has been unreadable for too long.
+    pub(crate) fn metad_is_overdue(&self) -> bool {
+        self.is_overdue("meta unreachable")
     }
 
     pub(crate) fn catalogue(&self) -> Option<&'a Catalogue> {
@@ -148,6 +154,12 @@ impl<'a> Cluster<'a> {
     /// nothing of.
     pub(crate) fn is_inherited(&self, claim: &Claim) -> bool {
         claim.membership.is_none() && claim.volume.is_some() && claim.created < self.desired.created
+    }
+
+    /// Whether evictions of a metad or storaged are judged by our budgets, and not by the user's.
+    pub(crate) fn has_own_budgets(&self, component: Component) -> bool {
+        let key = (Kind::PodDisruptionBudget, self.desired.names.unverified_budget(component));
+        self.seen.objects.others.contains_key(&key)
     }
 
     /// The staying storaged whose nodes are cordoned or about to be removed.

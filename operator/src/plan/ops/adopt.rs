@@ -32,6 +32,11 @@ fn official_workloads<'a>(cluster: &Cluster<'a>) -> Vec<(Component, &'a Workload
     all.filter(|(_, workload)| is_official(workload)).collect()
 }
 
+/// Whether any StatefulSet still has the official operator's template.
+pub(crate) fn is_pending(cluster: &Cluster<'_>) -> bool {
+    !official_workloads(cluster).is_empty()
+}
+
 /// A pod that the official operator had yet to roll stays due for its restart.
 fn is_current(cluster: &Cluster<'_>, component: Component, pod: &Pod) -> bool {
     let rolling_to = cluster

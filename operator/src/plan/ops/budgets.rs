@@ -1,68 +1,84 @@
-//! Keeps node drains to one pod at a time: labels the members that have caught up, and budgets them.
-//! graphd has a budget too, so that clients always find one.
+//! Keeps node drains to one pod at a time, with disruption budgets over the members that have caught
+//! up. graphd has a budget too, so that clients always find one.
 
 use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 
-use super::planner::Planner;
+use super::{caught_up, planner::Planner};
 use crate::{
-    facts::{Need, Pod, PodState},
+    facts::PodState,
     kind::Kind,
     names::label,
     plan::{
         assess::Storage,
         reason::Reason,
-        rules::{
-            action::{Action, PodRef},
-            keep_data, only_ours,
-        },
+        rules::{action::Action, keep_data, only_ours},
     },
-    render::budget_stamp,
+    render::DisruptionBudget,
 };
 
-/// `submissions` are the data jobs of this pass, which start only once the budgets are shut.
+/// `submissions` are the data jobs of this pass. They start only once the budgets refuse evictions.
 pub(super) fn keep(p: &mut Planner<'_>, storage: Option<&Storage<'_>>, submissions: Vec<Action>) {
     let mut writes = Vec::new();
     for component in Component::ALL {
-        let key = (Kind::PodDisruptionBudget, p.desired.names.workload(component));
-        let live = p.seen.objects.others.get(&key);
-        let any_doubted = component != Graphd && label_members(p, component);
+        let is_in_doubt = component != Graphd && caught_up::label_members(p, component);
         if !is_wanted(p, component) {
-            let cluster = p.cluster;
-            p.act_in_order(
-                live.and_then(|it| {
-                    only_ours::delete_object(cluster, key, &it.uid, it.owner.as_ref())
-                }),
-            );
+            remove(p, component);
             continue;
         }
-        let members = match (component, storage) {
-            (Graphd, _) => graphds_with_room(p),
-            (Metad, Some(_)) => p.wanted(Metad),
-            (_, Some(storage)) => {
-                storage.catalogue.ours().filter(|(o, _)| p.is_member(Storaged, *o)).count() as u32
-            }
-            // Without metad we cannot tell whether data moves, so a budget stays as it is.
-            (Metad, None) if live.is_none() => p.wanted(Metad),
-            (_, None) => continue,
-        };
-        let is_shut = component != Graphd
-            && (any_doubted
-                || storage.is_some_and(|storage| storage.moving)
-                || keep_data::any_pod_may_stop(p, &p.disruptions, component).is_err());
-        let min_available = members.saturating_sub(u32::from(!is_shut));
-        let is_current = live.is_some_and(|live| {
-            live.applied == Some(budget_stamp(min_available))
-                && live.owner.as_ref() == Some(&p.desired.uid)
+        let members = min_available(p, component, storage, is_in_doubt)
+            .map(|min_available| DisruptionBudget::Members { min_available });
+        let unverified = (component != Graphd).then_some(DisruptionBudget::Unverified);
+        let outdated = unverified.into_iter().chain(members).filter(|budget| {
+            let live = p.seen.objects.others.get(&budget.key(&p.desired.names, component));
+            live.is_none_or(|live| {
+                live.applied != Some(budget.stamp()) || live.owner.as_ref() != Some(&p.desired.uid)
+            })
         });
-        if is_current || members == 0 {
-            continue;
-        }
-        writes.push(Action::WriteBudget { component, min_available });
+        writes.extend(outdated.map(|budget| Action::WriteBudget { component, budget }));
     }
     match submissions.is_empty() {
         true => writes.into_iter().for_each(|write| p.act(write)),
         false => p.act_in_order(writes.into_iter().chain(submissions)),
     }
+}
+
+/// All members but one, or all of them while no eviction is safe. `None` leaves the budget as it is.
+fn min_available(
+    p: &Planner<'_>,
+    component: Component,
+    storage: Option<&Storage<'_>>,
+    is_in_doubt: bool,
+) -> Option<u32> {
+    let key = (Kind::PodDisruptionBudget, p.desired.names.workload(component));
+    let exists = p.seen.objects.others.contains_key(&key);
+    let members = match (component, storage) {
+        // The metads may be electing a leader, for whom the budget waits.
+        (Graphd, _) if exists && p.catalogue().is_none() && !p.metad_is_overdue() => return None,
+        (Graphd, _) => graphds_with_room(p),
+        (Metad, Some(_)) => p.wanted(Metad),
+        (Metad, None) if !exists => p.wanted(Metad),
+        (Storaged, Some(storage)) => {
+            storage.catalogue.ours().filter(|(o, _)| p.is_member(Storaged, *o)).count() as u32
+        }
+        // Without metad we cannot tell whether data moves.
+        (Metad | Storaged, None) => return None,
+    };
+    let endangers_data = component != Graphd
+        && (is_in_doubt
+            || storage.is_some_and(|storage| storage.moving)
+            || keep_data::any_pod_may_stop(p, &p.disruptions, component).is_err());
+    let refuses_all = endangers_data || (component != Metad && metad_election_is_coming(p));
+    members.checked_sub(1).map(|all_but_one| if refuses_all { members } else { all_but_one })
+}
+
+/// While the metads elect a leader, the clients of an evicted graphd cannot sign in again, and the
+/// partition leaders of an evicted storaged cannot be moved. NebulaGraph has no call that hands
+/// metad's leadership over beforehand.
+///
+/// A single metad is left out. It may be unable to return until the drain of its node has ended.
+fn metad_election_is_coming(p: &Planner<'_>) -> bool {
+    let leader = p.catalogue().and_then(|catalogue| p.pod(Metad, catalogue.leader));
+    p.wanted(Metad) > 1 && leader.is_some_and(|pod| pod.terminating)
 }
 
 /// Pods that find no node are left out, or they would hold up every drain and restart. Two always
@@ -73,10 +89,14 @@ fn graphds_with_room(p: &Planner<'_>) -> u32 {
     (p.wanted(Graphd) - without as u32).max(p.wanted(Graphd).min(2))
 }
 
-/// The API server refuses to evict a pod that two budgets cover.
+/// Ours give way to a budget of the user's, because the API server refuses to evict a pod that two
+/// budgets cover.
 fn is_wanted(p: &mut Planner<'_>, component: Component) -> bool {
     if p.desired.spec.enable_disruption_budgets == Some(false) {
         return false;
+    }
+    if p.seen.foreign_budgets.is_empty() {
+        return true;
     }
     let mut labels = p.desired.names.labels(component.name());
     labels.extend(p.desired.components[component].labels.clone());
@@ -88,53 +108,12 @@ fn is_wanted(p: &mut Planner<'_>, component: Component) -> bool {
     false
 }
 
-/// Returns whether a pod keeps its label although its host is OFFLINE.
-fn label_members(p: &mut Planner<'_>, component: Component) -> bool {
-    let (mut behind, mut any_doubted) = (Vec::new(), false);
-    for (&ordinal, pod) in p.objects(component).pods.iter().filter(|(_, pod)| !pod.terminating) {
-        let host = p
-            .catalogue()
-            .filter(|_| component == Storaged)
-            .and_then(|catalogue| catalogue.host(ordinal));
-        let start = pod.running_since().map(|since| since.as_second());
-        // A metad that has just come back calls every host OFFLINE, and a pod that loses its label
-        // is outside the budget. So one with data keeps it, and the budget is shut instead.
-        let is_doubted = host.is_some_and(|host| !host.online && host.copies > 0)
-            && pod.daemon_is_up()
-            && pod.caught_up == start;
-        any_doubted |= is_doubted;
-        let is_online = host.is_none_or(|host| host.online);
-        let serves =
-            pod.daemon_is_up() && p.is_member(component, ordinal) && (is_online || is_doubted);
-        let start = start.filter(|_| serves);
-        let since = start
-            .filter(|start| pod.caught_up == Some(*start) || has_caught_up(p, component, ordinal));
-        if start.is_some() && since.is_none() {
-            behind.push(ordinal);
+fn remove(p: &mut Planner<'_>, component: Component) {
+    let (cluster, names) = (p.cluster, &p.desired.names);
+    for name in [names.workload(component), names.unverified_budget(component)] {
+        let key = (Kind::PodDisruptionBudget, name);
+        if let Some(live) = cluster.seen.objects.others.get(&key) {
+            p.act_in_order(only_ours::delete_object(cluster, key, &live.uid, live.owner.as_ref()));
         }
-        mark(p, component, ordinal, pod, since);
     }
-    p.report_pods(component, behind, Reason::CatchingUp);
-    any_doubted
-}
-
-fn mark(p: &mut Planner<'_>, component: Component, ordinal: u32, pod: &Pod, since: Option<i64>) {
-    if pod.caught_up != since && !p.disruptions.stops(component, ordinal) {
-        p.act(Action::MarkCaughtUp { pod: PodRef::to(component, ordinal, pod), since });
-    }
-}
-
-fn has_caught_up(p: &mut Planner<'_>, component: Component, ordinal: u32) -> bool {
-    let Some(catalogue) = p.catalogue() else { return false };
-    if component == Metad {
-        return p.read(Need::Raft).is_some_and(|extra| extra.raft.metad_caught_up(ordinal));
-    }
-    catalogue.host(ordinal).is_some_and(|host| {
-        host.copies == 0
-            || p.read(Need::Raft).is_some_and(|extra| {
-                catalogue.partitions_on(host).all(|(space, partition)| {
-                    extra.raft.copy_caught_up(catalogue, host, space, partition)
-                })
-            })
-    })
 }

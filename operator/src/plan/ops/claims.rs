@@ -25,14 +25,13 @@ pub(super) fn delete_unused(
     registering: &BTreeSet<u32>,
 ) {
     let mut losing_claims = Vec::new();
-    for (ordinal, pod) in p.staying_pods(component) {
+    // A leaving host must run to be drained, so its claims matter as much as the others'.
+    for (ordinal, pod) in p.needed_pods(component).into_iter().filter(|(_, pod)| !pod.terminating) {
         register::mark_started(p, component, ordinal, pod, registering.contains(&ordinal));
         let terminating =
             p.objects(component).claims_of(ordinal).any(|(_, claim)| claim.terminating);
-        if !renew_claims(p, component, storage, ordinal, pod)
-            && terminating
-            && !pod.rebuild_requested
-        {
+        let awaits_rebuild = pod.rebuild_requested && ordinal < p.wanted(component);
+        if !renew_claims(p, component, storage, ordinal, pod) && terminating && !awaits_rebuild {
             losing_claims.push(ordinal);
         }
     }
@@ -56,7 +55,7 @@ pub(super) fn delete_unused(
 }
 
 /// Replaces a pod that cannot run on the claims that it has, if those hold nothing.
-/// Returns whether it sees to the pod.
+/// Returns whether that is being done, so that status need not ask a person.
 fn renew_claims(
     p: &mut Planner<'_>,
     component: Component,

@@ -5,6 +5,7 @@
 pub(super) mod adopt;
 mod balance;
 mod budgets;
+pub(super) mod caught_up;
 mod claims;
 mod data_job;
 pub(super) mod delete;
@@ -47,6 +48,7 @@ pub(super) fn operate(p: &mut Planner<'_>) -> bool {
     objects::write(p);
     if suspended {
         returning::release(p);
+        caught_up::keep_labels(p);
         return false;
     }
 

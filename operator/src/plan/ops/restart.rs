@@ -2,16 +2,16 @@
 
 use nebula_crds::Component::{self, Metad, Storaged};
 
-use super::{leaders, planner::Planner};
+use super::{leaders, pending, planner::Planner};
 use crate::{
     desired::PerComponent,
-    facts::{Catalogue, Pod},
+    facts::{Catalogue, Pod, PodState},
     plan::{
         assess::{Storage, templates},
         blocked::{Blocked, RestartStep, Why},
         list::List,
         reason::Reason,
-        rules::{action::PodRef, keep_data, keep_majority},
+        rules::{action::PodRef, keep_majority},
     },
 };
 
@@ -38,8 +38,9 @@ pub(super) fn restart_next(
         // A pod that waits for a person holds up no other component, unless the version changes:
         // a newer daemon must not get ahead of the ones that it depends on.
         let version = p.desired.spec.pods(component).version();
+        let all_wait = !due.is_empty() && has_a_member_that_cannot_return(p, component);
         let holds_up = |ordinal: &u32| {
-            !kept.contains(ordinal)
+            !(all_wait || kept.contains(ordinal))
                 || p.pod(component, *ordinal).is_some_and(|pod| pod.revision.version != version)
         };
         if due.iter().any(holds_up) || is_coming_back(p, component) {
@@ -50,21 +51,10 @@ pub(super) fn restart_next(
 
 /// Whether only a person can make it safe to stop this pod. If so, status says why.
 fn must_stay(p: &mut Planner<'_>, component: Component, ordinal: u32) -> bool {
-    if p.pod(component, ordinal).is_none_or(|pod| pod.terminating) {
-        return false;
-    }
-    // While another pod is away, this one has the last copy only until that pod is back.
-    let others_are_back =
-        keep_majority::others_are_back(p, &p.disruptions, component, ordinal).is_ok();
-    keep_data::has_a_node_to_return_to(p, component, ordinal)
-        .and_then(|()| keep_data::claim_is_not_deleted(p, component, ordinal))
-        .and_then(|()| match others_are_back {
-            true => keep_data::has_another_copy(p, &p.disruptions, component, ordinal)
-                .and_then(|()| keep_data::budget_allows(p, &p.disruptions, component, ordinal)),
-            false => Ok(()),
-        })
-        .inspect_err(|blocked| p.report_blocked(blocked))
-        .is_err()
+    p.pod(component, ordinal).is_some_and(|pod| !pod.terminating)
+        && keep_majority::needs_no_person(p, &p.disruptions, component, ordinal)
+            .inspect_err(|blocked| p.report_blocked(blocked))
+            .is_err()
 }
 
 fn restart_one(
@@ -85,8 +75,18 @@ fn restart_one(
     let target = PodRef::to(component, ordinal, pod);
     let restart = keep_majority::restart(p.cluster, &mut p.disruptions, storage, target, why)
         .inspect_err(|blocked| leaders::work_on(p, ordinal, blocked))?;
-    p.act_in_order(restart);
+    p.act(restart);
     Ok(RestartStep::Stopping { pod: p.desired.names.pod(component, ordinal), why })
+}
+
+/// Whether a pod has long been Pending because its volume cannot follow it. No other pod of the
+/// component restarts until a person has seen to that.
+fn has_a_member_that_cannot_return(p: &Planner<'_>, component: Component) -> bool {
+    p.needed_pods(component).into_iter().any(|(ordinal, pod)| {
+        matches!(&pod.state, PodState::Unschedulable(cause) if pending::blames_volume(cause))
+            && p.is_member(component, ordinal)
+            && p.is_overdue(("not ready", &pod.identity.uid))
+    })
 }
 
 /// Whether a member's replacement is still on its way.

@@ -8,6 +8,7 @@ use nebula_crds::{Component, NebulaClusterStatus};
 use super::planner::Planner;
 use crate::{
     facts::{Objects, PodState},
+    names::pod_name,
     plan::rules::action::{Action, PodRef},
 };
 
@@ -30,7 +31,7 @@ pub fn returning_pods(
         let gated =
             objects.pods.iter().filter(|(_, pod)| pod.state == PodState::Gated && !pod.terminating);
         for (&ordinal, pod) in gated {
-            let name = format!("{cluster}-{component}-{ordinal}");
+            let name = pod_name(cluster, component, ordinal);
             let zone = match component {
                 Component::Storaged => status
                     .storaged

@@ -4,7 +4,11 @@ use std::collections::BTreeSet;
 
 use nebula_crds::Component;
 
-use super::{job_upkeep::JobUpkeep, planner::Planner, template};
+use super::{
+    job_upkeep::{self, JobUpkeep},
+    planner::Planner,
+    template,
+};
 use crate::plan::{
     blocked::SuspendWait,
     reason::Reason,
@@ -24,6 +28,10 @@ pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
             return false;
         }
         Err(SuspendBlocked::DataMoving(jobs)) => {
+            // A job whose planning hangs counts as moving data, and would never end.
+            if let Some(catalogue) = p.catalogue() {
+                job_upkeep::end_hung_planner(p, catalogue, &jobs);
+            }
             JobUpkeep::default().clean_up(p, &jobs, &BTreeSet::new());
             p.report(Reason::Suspending(SuspendWait::DataMoving));
             return true;

@@ -10,6 +10,7 @@ use crate::{
     facts::{Claim, Identity, Membership, Pod, Space},
     kind::ObjectKey,
     plan::blocked::Why,
+    render::DisruptionBudget,
 };
 
 #[derive(Clone, Debug, PartialEq, strum::IntoStaticStr)]
@@ -35,7 +36,7 @@ pub enum Action {
     },
     WriteBudget {
         component: Component,
-        min_available: u32,
+        budget: DisruptionBudget,
     },
     /// Puts the current flag file under the keys in `write`, and removes those in `remove`.
     WriteFlagFiles {

@@ -77,17 +77,17 @@ fn large_enough(cluster: &Cluster<'_>) -> u32 {
             .main_claim(**ordinal)
             .is_some_and(|(_, claim)| claim.membership == Some(Membership::Joined))
     };
-    // The new claim of a rebuilt host has no mark at first.
-    let holds_data = |ordinal: &&u32| match cluster.catalogue() {
-        Some(catalogue) => catalogue.host(**ordinal).is_some_and(|host| host.copies > 0),
+    // The new claim of a rebuilt host has no mark at first, and someone may have deleted a claim.
+    let last_holder = match cluster.catalogue() {
+        Some(catalogue) => catalogue.ours().rfind(|(_, host)| host.copies > 0).map(|(it, _)| it),
         None => {
-            let name = cluster.desired.names.pod(Component::Storaged, **ordinal);
-            cluster.seen.status.storaged.hosts.iter().any(|it| it.name == name && it.partitions > 0)
+            let holders = cluster.seen.status.storaged.hosts.iter().filter(|it| it.partitions > 0);
+            holders.filter_map(|it| cluster.desired.names.ordinal_of_pod(Storaged, &it.name)).max()
         }
     };
     let pods = objects.pods.iter().filter(|(_, pod)| !pod.terminating).map(|(ordinal, _)| ordinal);
-    let holders = objects.claims.keys().filter(|ordinal| joined(ordinal) || holds_data(ordinal));
-    holders.chain(pods).max().map_or(0, |last| last + 1)
+    let needed = objects.claims.keys().filter(joined).chain(pods).chain(&last_holder);
+    needed.max().map_or(0, |last| last + 1)
 }
 
 /// Whether a storaged is unwanted, unregistered, empty, and the target of no move.

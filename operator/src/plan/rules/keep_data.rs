@@ -27,8 +27,7 @@ pub(super) fn stop_pod(
     action: impl FnOnce(PodRef, Permit) -> Action,
 ) -> Result<Action, Blocked> {
     has_another_copy(cluster, disruptions, pod.component, pod.ordinal)?;
-    has_a_node_to_return_to(cluster, pod.component, pod.ordinal)?;
-    claim_is_not_deleted(cluster, pod.component, pod.ordinal)?;
+    volume_outlasts_pod(cluster, pod.component, pod.ordinal)?;
     disruptions.stop(&pod);
     Ok(action(pod, Permit::grant(cluster)))
 }
@@ -48,7 +47,8 @@ pub(crate) fn replace_unused_pod(
     })
 }
 
-pub(crate) fn has_another_copy(
+/// Fails if the pod keeps the last copy of something outside any lasting volume.
+pub(super) fn has_another_copy(
     cluster: &Cluster<'_>,
     disruptions: &Disruptions,
     component: Component,
@@ -60,20 +60,21 @@ pub(crate) fn has_another_copy(
     }
 }
 
-pub(crate) fn has_a_node_to_return_to(
+/// Fails if the pod's replacement would not find the pod's volume, or could not reach it.
+pub(super) fn volume_outlasts_pod(
     cluster: &Cluster<'_>,
     component: Component,
     ordinal: u32,
 ) -> Result<(), Blocked> {
-    match can_come_back(cluster, component, ordinal) {
-        true => Ok(()),
-        false => Err(Blocked::VolumeCannotMove(cluster.desired.names.pod(component, ordinal))),
+    if !can_come_back(cluster, component, ordinal) {
+        return Err(Blocked::VolumeCannotMove(cluster.desired.names.pod(component, ordinal)));
     }
+    claim_is_not_deleted(cluster, component, ordinal)
 }
 
 /// Fails if someone deleted this member's data claim. Kubernetes keeps the claim until the pod
 /// stops, so stopping the pod would destroy the data.
-pub(crate) fn claim_is_not_deleted(
+fn claim_is_not_deleted(
     cluster: &Cluster<'_>,
     component: Component,
     ordinal: u32,
@@ -101,18 +102,6 @@ pub(crate) fn any_pod_may_stop(
         claim_is_not_deleted(cluster, component, ordinal)?;
         has_another_copy(cluster, disruptions, component, ordinal)
     })
-}
-
-/// Fails if the operator's own budget would refuse to evict this pod for the sake of another's data.
-pub(crate) fn budget_allows(
-    cluster: &Cluster<'_>,
-    disruptions: &Disruptions,
-    component: Component,
-    ordinal: u32,
-) -> Result<(), Blocked> {
-    let is_covered = cluster.desired.spec.enable_disruption_budgets != Some(false)
-        && cluster.pod(component, ordinal).is_some_and(|pod| pod.ready && pod.caught_up.is_some());
-    if is_covered { any_pod_may_stop(cluster, disruptions, component) } else { Ok(()) }
 }
 
 /// The pods whose data claims someone has deleted.

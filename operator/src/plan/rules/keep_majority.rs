@@ -20,20 +20,18 @@ use crate::{
     },
 };
 
-/// Evicts a running pod, if the cluster can spare it.
+/// Stops a running pod, if the cluster can spare it.
 pub(crate) fn restart(
     cluster: &Cluster<'_>,
     disruptions: &mut Disruptions,
     storage: Option<&Storage<'_>>,
     target: PodRef,
     why: Why,
-) -> Result<Vec<Action>, Blocked> {
+) -> Result<Action, Blocked> {
     let (component, ordinal) = (target.component, target.ordinal);
-    // `stop_pod` checks these two as well, but a pod that must stay should keep its leaders.
-    keep_data::claim_is_not_deleted(cluster, component, ordinal)?;
+    // `stop_pod` checks for data too, but a pod that must stay should keep its leaders.
+    needs_no_person(cluster, disruptions, component, ordinal)?;
     others_are_back(cluster, disruptions, component, ordinal)?;
-    keep_data::has_a_node_to_return_to(cluster, component, ordinal)?;
-    keep_data::budget_allows(cluster, disruptions, component, ordinal)?;
 
     // With no metad up there is no majority to keep, and the restart may be the cure.
     let nothing_to_lose = component == Metad
@@ -46,15 +44,34 @@ pub(crate) fn restart(
             _ => can_spare_metad(cluster, ordinal)?,
         }
     }
-    // When several pods are not Ready, as with a failing sidecar in each, the budget lets none of
-    // them go. Raft has shown that this one can be spared, so it is taken out of the budget first.
-    let is_guarded =
-        cluster.pod(component, ordinal).is_some_and(|pod| !pod.ready && pod.caught_up.is_some());
-    let unlabel = is_guarded.then(|| Action::MarkCaughtUp { pod: target.clone(), since: None });
-    let evict = keep_data::stop_pod(cluster, disruptions, target, |pod, permit| {
-        Action::EvictPod { pod, why, permit }
-    })?;
-    Ok(unlabel.into_iter().chain([evict]).collect())
+    // Our budgets keep a pod that is not Ready or not labelled, since they cannot tell whether a
+    // majority rests on it. Raft has shown that none does, and a restart may be the cure.
+    let is_deleted = component != Graphd
+        && cluster.has_own_budgets(component)
+        && !cluster.pod(component, ordinal).is_some_and(Pod::counts_for_budget);
+    keep_data::stop_pod(cluster, disruptions, target, |pod, permit| match is_deleted {
+        true => Action::DeletePod { pod, why, grace_seconds: None, permit },
+        false => Action::EvictPod { pod, why, permit },
+    })
+}
+
+/// Fails if only a person can make it safe to restart this pod.
+pub(crate) fn needs_no_person(
+    cluster: &Cluster<'_>,
+    disruptions: &Disruptions,
+    component: Component,
+    ordinal: u32,
+) -> Result<(), Blocked> {
+    keep_data::volume_outlasts_pod(cluster, component, ordinal)?;
+    // While another pod is away, this one has the last copy only until that pod is back.
+    if others_are_back(cluster, disruptions, component, ordinal).is_err() {
+        return Ok(());
+    }
+    keep_data::has_another_copy(cluster, disruptions, component, ordinal)?;
+    // Our budget refuses every eviction while any pod's data would go with it.
+    let is_in_budget = cluster.has_own_budgets(component)
+        && cluster.pod(component, ordinal).is_some_and(Pod::counts_for_budget);
+    if is_in_budget { keep_data::any_pod_may_stop(cluster, disruptions, component) } else { Ok(()) }
 }
 
 /// Deletes a pod that is in no majority: its daemon does not run, or is a storaged that has not
@@ -147,7 +164,7 @@ fn no_data_moves(storage: &Storage<'_>) -> Result<(), Blocked> {
 }
 
 /// One at a time: every other pod that counts must run, and be ready unless it is itself still due.
-pub(crate) fn others_are_back(
+fn others_are_back(
     cluster: &Cluster<'_>,
     disruptions: &Disruptions,
     component: Component,

@@ -17,7 +17,7 @@ use crate::{
 pub(crate) fn trusted_catalogue<'a>(cluster: &Cluster<'a>) -> Result<&'a Catalogue, Reason> {
     let catalogue = cluster.seen.meta.as_ref().map_err(|error| Reason::MetaUnreachable {
         error: error.clone(),
-        overdue: cluster.is_overdue("meta unreachable"),
+        overdue: cluster.metad_is_overdue(),
     })?;
     let objects = cluster.objects(Storaged);
     let may_hold_data = |ordinal: u32| {

@@ -46,6 +46,7 @@ async fn a_second_eviction_waits_until_the_first_member_has_caught_up(
     cluster.wait_reason("CatchingUp", &[&cluster.pod_name(component, first)]).await?;
     cluster.let_operator_look().await?;
     ensure!(!cluster.evict(stage, component, second).await?, "a Ready pod that is behind counted");
+    ensure!(!cluster.evict(stage, component, first).await?, "a Ready pod without the label went");
 
     // A lag keeps its length, so a shorter one takes another start.
     cluster.model(|model| model.timing.catch_up = SLOW_CATCH_UP);
@@ -128,12 +129,14 @@ async fn budgets_yield_and_can_be_switched_off(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-/// Waits until the operator keeps a budget for exactly these components.
+/// Waits until the operator keeps budgets for exactly these components.
 async fn wait_budgets(cluster: &Cluster, wanted: &[Component]) -> Result<()> {
     until(&format!("budgets for {wanted:?}"), || async {
         for component in Component::ALL {
             let kept = cluster.list::<PodDisruptionBudget>(component).await?.len();
-            ensure!(kept == usize::from(wanted.contains(&component)), "{component} has {kept}");
+            let budgets = if component == Graphd { 1 } else { 2 };
+            let expected = if wanted.contains(&component) { budgets } else { 0 };
+            ensure!(kept == expected, "{component} has {kept}");
         }
         Ok(())
     })

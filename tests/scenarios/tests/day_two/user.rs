@@ -173,11 +173,19 @@ pub(crate) trait User {
         // The usual client would repeat a refused eviction until it is granted.
         (config.proxy_url, config.default_retry) = (None, false);
         let pods = Api::<Pod>::namespaced(Client::try_from(config)?, &self.cluster().namespace);
-        match pods.evict(&name, &EvictParams::default()).await {
-            Ok(_) => Ok(true),
-            Err(kube::Error::Api(status)) if status.code == 429 => Ok(false),
-            Err(error) => Err(error.into()),
-        }
+        // The server also answers 429 if the pod or the budget changes during the request, as a
+        // crashing pod often does. That is no verdict yet.
+        let verdict = || async {
+            match pods.evict(&name, &EvictParams::default()).await {
+                Ok(_) => Ok(Ok(true)),
+                Err(kube::Error::Api(status)) if status.code == 429 => {
+                    ensure!(!format!("{status:?}").contains("still being processed"), "{status:?}");
+                    Ok(Ok(false))
+                }
+                Err(error) => Ok(Err(error.into())),
+            }
+        };
+        until(&format!("a verdict on evicting {name}"), verdict).await?
     }
 
     /// Waits until the operator's budget has these figures.

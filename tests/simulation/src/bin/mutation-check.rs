@@ -75,19 +75,19 @@ fn main() -> Result<ExitCode> {
 fn build(workspace: &Path, target: &Path) -> Result<PathBuf> {
     fs::write(workspace.join("operator/src/lib.rs"), LIBRARY)?;
     for (index, mutation) in MUTATIONS.iter().enumerate() {
-        let path = workspace.join("operator/src/plan").join(mutation.file);
+        let path = workspace.join("operator/src").join(mutation.file);
         let mutated =
             mutation.apply(&fs::read_to_string(&path)?, &format!("*crate::MUTATION == {index}"));
         fs::write(&path, mutated.with_context(|| format!("{mutation:?} does not apply"))?)?;
     }
     let status = Command::new(env!("CARGO"))
         .args(["build", "--package", "nebula-simulation", "--bin", "simulate"])
-        .args(["--config", "profile.dev.package.nebula-operator.opt-level=2"])
+        .args(["--profile", "simulation"])
         .current_dir(workspace)
         .env("CARGO_TARGET_DIR", target)
         .status()?;
     ensure!(status.success(), "the copy does not build");
-    Ok(target.join("debug/simulate"))
+    Ok(target.join("simulation/simulate"))
 }
 
 /// The first failure of the mutation's rule that is the mutation's doing.

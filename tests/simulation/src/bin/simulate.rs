@@ -5,10 +5,6 @@ use std::{ops::ControlFlow, process::ExitCode, time::Instant};
 use clap::Parser;
 use nebula_simulation::{Failure, Story, search};
 
-/// With the system's allocator, two fifths of a run go into allocation.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Runs the operator's planner through seeded stories, checking every rule.
 #[derive(Parser)]
 struct Options {
@@ -60,7 +56,7 @@ fn run(options: &Options) -> bool {
         if failures < options.failures { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     });
     println!(
-        "{} runs passed ({} ended Ready) and {failures} failed in {:.1?}: {} passes, {} writes, \
+        "{} runs passed ({} ended Ready or deleted) and {failures} failed in {:.1?}: {} passes, {} writes, \
          {} simulated hours",
         stats.runs,
         stats.ready,
@@ -69,7 +65,9 @@ fn run(options: &Options) -> bool {
         stats.writes,
         stats.time.as_secs() / 3600,
     );
-    println!("{:?}", stats.excused);
+    for (excuse, count) in stats.excused.counts() {
+        println!("excused {count} times: {excuse:?}");
+    }
     failures == 0
 }
 

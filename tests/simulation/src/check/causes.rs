@@ -49,6 +49,11 @@ impl World {
             add(!spec.auto_failover || is_alone, &["PlannerSpinning"], kill);
         }
         add(self.history.orphaned_volumes.is_some(), &["CatalogueMismatch"], Remedy::None);
+        add(spec.invalid, &["InvalidSpec"], Remedy::Take(Step::InvalidSpec(false)));
+        add(spec.other_data_path, &["ImmutableSetting"], Remedy::Take(Step::OtherDataPath(false)));
+        let is_outvoted =
+            kubernetes.of(Metad).workload.is_none() && self.metads_would_be_outvoted();
+        add(is_outvoted, &["MetadVolumesMissing"], Remedy::None);
         let shares = |space: &Space| {
             space.replica_factor > 1 && space.parts_on(&foreign_host()).next().is_some()
         };
@@ -71,7 +76,7 @@ impl World {
                 Remedy::WithdrawRebuild(ordinal),
             );
             let is_deleted = kubernetes.data_claim(pod).is_some_and(|claim| claim.terminating);
-            let rebuild = if is_possible {
+            let rebuild = if is_possible && ordinal < spec.wanted(Storaged) {
                 Step::Rebuild(ordinal)
             } else {
                 Step::DeletePod(Storaged, ordinal)

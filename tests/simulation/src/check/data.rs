@@ -1,10 +1,18 @@
 //! KeepData: which losses the story itself causes, and which stops would cause one.
 
 use nebula_crds::Component::{self, Metad, Storaged};
-use nebula_stand_in::VolumeId;
+use nebula_operator::plan::Action;
+use nebula_stand_in::{SpaceId, VolumeId};
 
-use super::{Rule::KeepData, Verdict};
-use crate::{kubernetes::PodKey, world::World};
+use super::{
+    Rule::{KeepData, SameCatalogue},
+    Verdict,
+};
+use crate::{
+    kubernetes::PodKey,
+    manifest::{Manifest, ordinal_of},
+    world::World,
+};
 
 impl World {
     /// Notes volumes that the story destroys now, or that go when their pod stops.
@@ -15,7 +23,12 @@ impl World {
 
     /// A partition whose copies are all on such volumes may be lost. That ends if it gets another copy.
     pub(crate) fn note_given_up_partitions(&mut self) {
-        let history = &mut self.history;
+        let (history, nebula) = (&mut self.history, &self.nebula);
+        history.placed_on_deleted_claims.retain(|(space, id), volume| {
+            let partitions = nebula.space(*space).into_iter().flat_map(|space| &space.partitions);
+            let mut copies = partitions.filter(|it| it.id == *id).flat_map(|it| it.good_copies());
+            copies.all(|copy| copy.volume == *volume)
+        });
         if history.given_up_volumes.is_empty() {
             return;
         }
@@ -29,6 +42,42 @@ impl World {
                 }
             }
         }
+    }
+
+    /// metad places a new space on every live host, even on one whose rebuild has deleted its claim.
+    pub(crate) fn note_partitions_on_deleted_claims(&mut self, space: SpaceId) {
+        let partitions = self.nebula.space(space).into_iter().flat_map(|space| &space.partitions);
+        for part in partitions {
+            let [host] = &part.peers[..] else { continue };
+            let claim =
+                ordinal_of(Storaged, host).and_then(|o| self.kubernetes.data_claim((Storaged, o)));
+            let volume = claim.filter(|it| it.terminating).and_then(|it| it.volume.as_deref());
+            let placed = volume.map(|volume| ((space, part.id), VolumeId::new(volume)));
+            self.history.placed_on_deleted_claims.extend(placed);
+        }
+    }
+
+    /// `planned_from` is the spec that the pass read.
+    pub(crate) fn keeps_layout(&self, action: &Action, planned_from: &Manifest) -> Verdict {
+        let starts_storaged = matches!(
+            action,
+            Action::CreateWorkload { component: Storaged, .. }
+                | Action::WriteTemplate { component: Storaged, .. }
+        );
+        SameCatalogue.demands(
+            !(starts_storaged && planned_from.other_data_path),
+            "storaged was given another data path",
+        )
+    }
+
+    /// Whether some metads have their volumes, and too few to outvote those that would start empty.
+    pub(super) fn metads_would_be_outvoted(&self) -> bool {
+        let has_volume = |ordinal: &u32| {
+            let claim = self.kubernetes.data_claim((Metad, *ordinal));
+            claim.is_some_and(|claim| claim.volume.is_some() && !claim.terminating)
+        };
+        let with_volumes = (0..self.wanted(Metad)).filter(has_volume).count() as u32;
+        with_volumes > 0 && with_volumes * 2 < self.wanted(Metad)
     }
 
     /// For a stop that the operator causes.

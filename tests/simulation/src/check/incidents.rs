@@ -2,7 +2,7 @@
 
 use nebula_stand_in::Trap;
 
-use super::{Rule::*, Verdict};
+use super::{Excuse, Rule::*, Verdict};
 use crate::world::World;
 
 impl World {
@@ -22,7 +22,8 @@ impl World {
                 Trap::LandedOnUnregisteredHost(_) => (DrainFirst, false),
                 Trap::PartitionLost(space, part) => {
                     let is_given_up = history.given_up_partitions.contains(&(*space, *part));
-                    (DrainFirst, is_given_up || history.spaces_on_doomed_volumes.contains(space))
+                    let is_new = history.placed_on_deleted_claims.contains_key(&(*space, *part));
+                    (DrainFirst, is_given_up || is_new || self.resource.deleting)
                 }
                 Trap::VolumeErased(..) => (SameCatalogue, false),
                 Trap::CatalogueReplaced => (SameCatalogue, history.orphaned_volumes.is_some()),
@@ -38,9 +39,11 @@ impl World {
                         history.given_up_partitions.insert((it.space, it.part));
                     }
                 }
-                Trap::PartitionLost(space, part) => {
-                    let is_new = !history.given_up_partitions.contains(&(*space, *part));
-                    history.excused.partitions_of_new_spaces += u64::from(is_new);
+                Trap::PartitionLost(space, part)
+                    if !history.given_up_partitions.contains(&(*space, *part))
+                        && !self.resource.deleting =>
+                {
+                    history.excused.count(Excuse::PartitionOnDeletedClaim);
                 }
                 _ => {}
             }

@@ -1,73 +1,95 @@
 //! KeepMajority: who really serves, and what the loss of one more would do.
 
-use nebula_crds::Component::{self, Graphd, Metad, Storaged};
-use nebula_operator::plan::Action;
-use nebula_stand_in::{Addr, Partition, SpaceId, Trap};
+use std::collections::BTreeSet;
 
-use super::{Rule::KeepMajority, Verdict};
+use nebula_crds::Component::{self, Graphd, Metad, Storaged};
+use nebula_operator::facts::Pod;
+use nebula_stand_in::{Addr, PartId, Partition, SpaceId, Trap};
+
+use super::{
+    Excuse::{self, *},
+    Rule::KeepMajority,
+    Verdict,
+};
 use crate::{
     kubernetes::PodKey,
-    manifest::{address, ordinal_of, storaged},
+    manifest::{address, ordinal_of, storaged, whole_seconds},
     world::World,
 };
 
-impl World {
-    /// For an eviction that a budget of the operator allowed, or that came while it had none.
-    pub(crate) fn judge_drain(&mut self, pod: PodKey) -> Verdict {
-        // No budget covers a container that has yet to be seen caught up, so that a broken one can go.
-        let present = self
-            .kubernetes
-            .pod(pod)
-            .map(|pod| (&pod.identity.uid, pod.running_since().map(|at| at.as_second())));
-        let was_covered = self.operator.actions.iter().any(|action| {
-            matches!(action, Action::MarkCaughtUp { pod, since } if Some((&pod.identity.uid, *since)) == present)
+/// A raft group that has no member to spare.
+struct Group {
+    /// `None` for metad's own.
+    partition: Option<(SpaceId, PartId)>,
+    /// The members that are down or behind.
+    absent: Vec<Addr>,
+}
+
+impl Group {
+    fn lost_with(&self, (component, ordinal): PodKey) -> Verdict {
+        let group = self.partition.map_or("metad".into(), |(space, partition)| {
+            format!("partition {partition} of space {space}")
         });
-        if was_covered {
-            self.keeps_majority(pod, true)?;
+        KeepMajority
+            .broken(format_args!("stopping {component} {ordinal} took the majority of {group}"))
+    }
+}
+
+impl World {
+    /// For an eviction that the operator's budgets allowed.
+    pub(crate) fn judge_drain(&mut self, pod: PodKey) -> Verdict {
+        if self.resource.deleting {
+            return Ok(());
         }
-        let takes_majority = self.keeps_majority(pod, false).is_err();
-        let excused = &mut self.history.excused;
-        *match was_covered {
-            true => &mut excused.evictions_beside_a_hidden_outage,
-            false => &mut excused.evictions_before_the_label,
-        } += u64::from(takes_majority);
+        // No budget keeps such a pod, so that a broken one can always go.
+        let is_uncovered =
+            self.kubernetes.pod(pod).is_some_and(|it| !it.ready && it.caught_up.is_none());
+        let mut excuses = BTreeSet::new();
+        for group in self.majorities_resting_on(pod) {
+            let hidden = |host| self.why_outage_is_hidden(pod.0, host, group.partition);
+            let excuse = is_uncovered.then_some(NotReadyYet);
+            match excuse.or_else(|| group.absent.iter().find_map(hidden)) {
+                Some(excuse) => excuses.insert(excuse),
+                None => return group.lost_with(pod),
+            };
+        }
+        excuses.into_iter().for_each(|excuse| self.history.excused.count(excuse));
         Ok(())
     }
 
-    /// With `by_budget`, members count whose death nothing in Kubernetes can show yet.
-    pub(super) fn keeps_majority(&self, (component, ordinal): PodKey, by_budget: bool) -> Verdict {
-        let target = address(component, ordinal);
-        let judge = |group: &dyn std::fmt::Display,
-                     members: &[Addr],
-                     has: &dyn Fn(&Addr) -> bool| {
+    /// For a stop that the operator causes, which nothing excuses.
+    pub(super) fn keeps_majority(&self, pod: PodKey) -> Verdict {
+        self.majorities_resting_on(pod).first().map_or(Ok(()), |group| group.lost_with(pod))
+    }
+
+    /// The raft groups of three or more that have a majority only with this pod.
+    fn majorities_resting_on(&self, (component, ordinal): PodKey) -> Vec<Group> {
+        let (target, mut groups) = (address(component, ordinal), Vec::new());
+        let mut judge = |partition, members: &[Addr], has: &dyn Fn(&Addr) -> bool| {
             let serves = |host: &Addr| has(host) && self.serves(component, host);
-            let counts = |host: &&Addr| serves(host) || (by_budget && self.hides(component, host));
-            let (before, majority) = (members.iter().filter(counts).count(), members.len() / 2 + 1);
-            KeepMajority.demands(
-                members.len() < 3
-                    || !members.contains(target)
-                    || !serves(target)
-                    || before != majority,
-                format_args!("stopping {component} {ordinal} took the majority of {group}"),
-            )
+            let absent: Vec<_> = members.iter().filter(|host| !serves(host)).cloned().collect();
+            let is_bare = members.len() - absent.len() == members.len() / 2 + 1;
+            if members.len() >= 3 && is_bare && members.contains(target) && serves(target) {
+                groups.push(Group { partition, absent });
+            }
         };
         match component {
-            Graphd => Ok(()),
+            Graphd => {}
             Metad => {
                 let metads = (0..self.wanted(Metad)).map(|ordinal| address(Metad, ordinal).clone());
                 let is_level = |host: &Addr| self.nebula.caught_up_metads().any(|one| one == host);
-                judge(&"metad", &metads.collect::<Vec<_>>(), &is_level)
+                judge(None, &metads.collect::<Vec<_>>(), &is_level);
             }
-            Storaged => self.nebula.spaces().try_for_each(|space| {
-                space.partitions.iter().try_for_each(|part| {
-                    let group = format_args!("partition {} of `{}`", part.id, space.name);
-                    judge(&group, &part.peers, &|host| {
-                        self.is_caught_up(part, host)
-                            || (by_budget && self.was_sent_back(space.id, part, host))
-                    })
-                })
-            }),
+            Storaged => {
+                for space in self.nebula.spaces() {
+                    for part in &space.partitions {
+                        let is_level = |host: &Addr| self.is_caught_up(part, host);
+                        judge(Some((space.id, part.id)), &part.peers, &is_level);
+                    }
+                }
+            }
         }
+        groups
     }
 
     /// A member on an empty volume votes at once, so every other copy must be there.
@@ -96,27 +118,36 @@ impl World {
             && pod.is_none_or(|pod| !pod.terminating)
     }
 
-    /// Whether it has no pod to be seen, or its pod looks sound and is not: on a dead node, or with
-    /// a label from before a restart that the operator is in no state to remove.
-    fn hides(&self, component: Component, host: &Addr) -> bool {
-        let Some(ordinal) = ordinal_of(component, host) else { return true };
+    /// Why the budget cannot know that this member is down or behind, if that is so.
+    fn why_outage_is_hidden(
+        &self,
+        component: Component,
+        host: &Addr,
+        partition: Option<(SpaceId, PartId)>,
+    ) -> Option<Excuse> {
+        let Some(ordinal) = ordinal_of(component, host) else { return Some(ForeignHost) };
         let (kubernetes, key) = (&self.kubernetes, (component, ordinal));
-        let Some(pod) = kubernetes.pod(key).filter(|pod| pod.ready && !pod.terminating) else {
-            return false;
-        };
-        let (spec, start) = (&self.resource.manifest, pod.running_since().map(|at| at.as_second()));
-        let is_idle = spec.paused || spec.suspend || self.operator.down_until >= self.now;
-        (is_idle && pod.caught_up.is_some() && pod.caught_up != start)
-            || kubernetes.machine_of(key).is_some_and(|index| !kubernetes.machines[index].is_up())
-    }
-
-    /// Whether a job erased that copy under a running pod, which keeps its label. A job of the
-    /// operator's own that does so breaks SafeJobs.
-    fn was_sent_back(&self, space: SpaceId, partition: &Partition, host: &Addr) -> bool {
-        self.nebula.incidents().iter().any(|incident| {
-            matches!(&incident.trap, Trap::MovedStraightBack(it)
-                if (it.space, it.part, &it.target) == (space, partition.id, host))
-        })
+        let counted = |pod: &&Pod| pod.ready && pod.caught_up.is_some() && !pod.terminating;
+        let pod = kubernetes.pod(key).filter(counted)?;
+        let is_on_dead_node =
+            kubernetes.machine_of(key).is_some_and(|it| !kubernetes.machines[it].is_up());
+        let has_just_restarted = pod.running_since().is_some_and(|start| {
+            pod.caught_up != Some(start.as_second())
+                && start >= whole_seconds(self.operator.saw_pods_at)
+        });
+        // A job of the operator's own that erases a copy breaks SafeJobs.
+        let was_just_erased = self.nebula.incidents().iter().any(|incident| {
+            incident.at >= self.operator.saw_placement_at
+                && matches!(&incident.trap, Trap::MovedStraightBack(it)
+                    if Some((it.space, it.part)) == partition && it.target == *host)
+        });
+        [
+            (is_on_dead_node, DeadNode),
+            (has_just_restarted, UnseenRestart),
+            (was_just_erased, UnseenErasure),
+        ]
+        .into_iter()
+        .find_map(|(holds, excuse)| holds.then_some(excuse))
     }
 
     fn is_caught_up(&self, partition: &Partition, host: &Addr) -> bool {

@@ -7,6 +7,7 @@ mod majority;
 mod progress;
 mod reached;
 mod safety;
+mod standstill;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,6 +18,7 @@ use std::{
 
 use nebula_crds::Component;
 use nebula_stand_in::{JobId, Model, PartId, SpaceId, VolumeId};
+use strum::IntoEnumIterator;
 
 use crate::{manifest::Manifest, world::World};
 
@@ -76,22 +78,41 @@ impl Rule {
     }
 }
 
-/// How often harm was done in a window that the operator leaves open.
+/// A window that Kubernetes or NebulaGraph leaves the operator no means to close.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
+pub enum Excuse {
+    /// metad put the only copy of a new partition on a claim that had been deleted.
+    PartitionOnDeletedClaim,
+    /// An evicted member served, though its pod was neither Ready nor labelled.
+    NotReadyYet,
+    /// An eviction came while another member was on a dead node that still looked alive.
+    DeadNode,
+    /// An eviction came after another member's container had restarted, and before the next pass.
+    UnseenRestart,
+    /// An eviction came after someone else's job had erased a copy, and before the next pass.
+    UnseenErasure,
+    /// An eviction came while a member outside Kubernetes was down or behind.
+    ForeignHost,
+}
+
+/// How often harm was done in each such window.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Excused {
-    /// Partitions of a space that was created after a rebuild had deleted a claim, lost with it.
-    pub partitions_of_new_spaces: u64,
-    /// Evictions that took a majority, of a container that had not been labelled as caught up yet.
-    pub evictions_before_the_label: u64,
-    /// Evictions that took a majority because another member was down or empty, yet looked sound.
-    pub evictions_beside_a_hidden_outage: u64,
+pub struct Excused([u64; 6]);
+
+impl Excused {
+    /// Every excuse, with its count.
+    pub fn counts(self) -> impl Iterator<Item = (Excuse, u64)> {
+        Excuse::iter().zip(self.0)
+    }
+
+    fn count(&mut self, excuse: Excuse) {
+        self.0[excuse as usize] += 1;
+    }
 }
 
 impl AddAssign for Excused {
     fn add_assign(&mut self, other: Self) {
-        self.partitions_of_new_spaces += other.partitions_of_new_spaces;
-        self.evictions_before_the_label += other.evictions_before_the_label;
-        self.evictions_beside_a_hidden_outage += other.evictions_beside_a_hidden_outage;
+        self.0.iter_mut().zip(other.0).for_each(|(count, more)| *count += more);
     }
 }
 
@@ -105,8 +126,8 @@ pub(crate) struct History {
     /// The partitions whose last copies are or were on those, or were erased by someone else's job.
     given_up_partitions: BTreeSet<(SpaceId, PartId)>,
     pub excused: Excused,
-    /// The spaces that were created after a rebuild had deleted a claim, and before its pod was gone.
-    pub spaces_on_doomed_volumes: BTreeSet<SpaceId>,
+    /// The partitions whose only copy metad put on a claim that was being deleted, with its volume.
+    placed_on_deleted_claims: BTreeMap<(SpaceId, PartId), VolumeId>,
     /// Once metad is wiped: the volumes that hold data of the lost catalogue.
     orphaned_volumes: Option<BTreeSet<VolumeId>>,
     /// The newest patch version that each component was ever asked for.

@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
+use nebula_crds::Component::{self, Graphd};
+
 use super::{
     Rule::{Converges, Quiet},
     Verdict,
     causes::Remedy,
 };
-use crate::{Moment, Step, operator::summary, world::World};
+use crate::{
+    Moment, Step,
+    operator::summary,
+    world::{INHERITED, World},
+};
 
 /// Longer than the grace periods, and than the minute for which leader counts are held back.
 const SILENCE: Duration = Duration::from_secs(90);
@@ -20,12 +26,16 @@ impl World {
     /// Heals every fault and waits. Whenever a person is rightly called for, one acts.
     pub(crate) fn finish(&mut self) {
         [Step::Heal, Step::Pause(false)].into_iter().for_each(|step| self.take(step));
+        if self.resource.deleting {
+            return self.await_removal();
+        }
         if self.resource.manifest.suspend {
             self.await_suspension();
             self.take(Step::Suspend(false));
         }
         for _ in 0..MOST_REMEDIES {
             self.settle();
+            self.record(self.unrelated_restarts_are_done());
             match self.reported_cause().filter(|_| self.violation.is_none()) {
                 None | Some(Remedy::None) => return,
                 Some(remedy) => self.remedy(remedy),
@@ -34,12 +44,40 @@ impl World {
         self.record(Converges.broken("no remedy helps"));
     }
 
+    /// The finalizer must come off, with no claim left but the earlier cluster's.
+    fn await_removal(&mut self) {
+        let is_removed = |world: &Self| {
+            let ordinals =
+                Component::ALL.iter().flat_map(|c| world.kubernetes.of(*c).claims.keys());
+            world.resource.is_gone()
+                && (!world.resource.manifest.reclaim || ordinals.eq(&[INHERITED]))
+        };
+        if !self.run_until(PATIENCE, is_removed) {
+            self.record(Converges.broken("the cluster or its claims are still there"));
+        }
+    }
+
+    /// A storaged that cannot move holds up graphd only when storaged's version is to change.
+    fn unrelated_restarts_are_done(&self) -> Verdict {
+        let (spec, pods) = (&self.resource.manifest, &self.kubernetes.sandboxes);
+        let causes = self.causes();
+        let is_only_cause =
+            !causes.is_empty() && causes.iter().all(|it| it.reasons.contains(&"VolumeCannotMove"));
+        let is_unrelated = is_only_cause
+            && pods.iter().all(|((component, _), pod)| {
+                *component == Graphd || pod.template.build.patch == spec.build(*component).patch
+            });
+        let mut graphds = pods.iter().filter(|((component, _), _)| *component == Graphd);
+        Converges.demands(
+            !is_unrelated || graphds.all(|(_, pod)| pod.template.build == spec.build(Graphd)),
+            "a storaged that cannot move holds up graphd's restart",
+        )
+    }
+
     /// A suspend must end with no pod left, or be Degraded for a real cause.
     fn await_suspension(&mut self) {
         let is_over = |world: &Self| {
-            let mut findings = world.resource.status.findings.iter();
-            let is_suspended = findings.any(|it| it.reason == "Suspended");
-            (is_suspended && world.kubernetes.sandboxes.is_empty())
+            world.is_at(Moment::Suspended)
                 || (world.is_at(Moment::Degraded) && !world.causes().is_empty())
         };
         if !self.run_until(PATIENCE, is_over) {

@@ -40,6 +40,7 @@ impl World {
 
     fn generation_is_live(&self) -> Comparison {
         let (spec, kubernetes) = (&self.resource.manifest, &self.kubernetes);
+        same(!spec.invalid && !spec.other_data_path, format_args!("the spec cannot be met"))?;
         same(!spec.suspend, format_args!("the cluster is to be suspended"))?;
         for component in Component::ALL {
             let (objects, wanted) = (kubernetes.of(component), spec.wanted(component));

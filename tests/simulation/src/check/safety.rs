@@ -21,9 +21,13 @@ impl World {
     pub(crate) fn judge(&mut self, action: &Action, raced: bool) -> Verdict {
         let spec = self.resource.manifest;
         let may_not_know = self.operator.lag.is_some() && !is_destructive(action);
-        // A pause must not keep a lost pod from returning.
-        let is_return = matches!(action, Action::LiftGate { .. });
-        Quiet.demands(!spec.paused || may_not_know || is_return, "it acted on a paused cluster")?;
+        // A pause must not keep a lost pod from returning, nor leave a wrong label for the budgets.
+        let is_upkeep = matches!(action, Action::LiftGate { .. } | Action::MarkCaughtUp { .. });
+        let is_halted = spec.paused || spec.invalid;
+        Quiet.demands(!is_halted || may_not_know || is_upkeep, "it acted on a halted cluster")?;
+        if self.resource.deleting && spec.reclaim {
+            return self.judge_removal(action);
+        }
         let enough_hosts = |world: &Self| if raced { Ok(()) } else { world.enough_hosts() };
         match action {
             Action::ScaleWorkload { component: Storaged, replicas, .. } => {
@@ -39,6 +43,10 @@ impl World {
                 let mut holders = claims.map(|(o, _)| *o).filter(|o| self.placed_on(*o) > 0);
                 holders.try_for_each(|ordinal| self.is_drained(ordinal, "left without a pod"))
             }
+            Action::CreateWorkload { component: Metad, .. } => SameCatalogue.demands(
+                !self.metads_would_be_outvoted(),
+                "a majority of metads was started on empty volumes",
+            ),
             Action::DeleteWorkload { component, .. } => {
                 let deleted = format_args!("the {component} StatefulSet was deleted");
                 DrainFirst.demands(spec.suspend, deleted)?;
@@ -70,10 +78,17 @@ impl World {
                 let pod = (pod.component, pod.ordinal);
                 self.keeps_deleted_claim(pod)?;
                 self.can_return(pod)?;
-                self.keeps_majority(pod, false)
+                self.keeps_majority(pod)
             }
             _ => Ok(()),
         }
+    }
+
+    /// Everything of a deleted cluster may go, but for the claims of an earlier one.
+    fn judge_removal(&self, action: &Action) -> Verdict {
+        let is_inherited =
+            matches!(action, Action::DeleteClaim { claim, .. } if claim.ordinal == INHERITED);
+        OnlyOurs.demands(!is_inherited, "an earlier cluster's claim was deleted with this cluster")
     }
 
     fn is_drained(&self, ordinal: u32, fate: &str) -> Verdict {

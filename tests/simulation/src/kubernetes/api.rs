@@ -34,18 +34,20 @@ impl Kubernetes {
         self.edit(pod.0).pods.remove(&pod.1);
     }
 
-    /// graphd's budget covers all its pods, and always lets unready ones go. The others cover the
-    /// pods that are labelled as caught up, and let an unready one go only while they are met.
+    /// graphd's budget covers all its pods, and always lets unready ones go. Of the other pods, those
+    /// that are labelled as caught up may go while enough are left, and the rest only if unready.
     pub(crate) fn budget_allows_eviction(&self, key: PodKey) -> bool {
-        let is_covered = |pod: &&Pod| match key.0 {
+        let budgets = self.budgets[key.0];
+        let Some(pod) = self.pod(key).filter(|pod| !pod.terminating) else { return true };
+        let is_member = |pod: &&Pod| match key.0 {
             Component::Graphd => pod.ready && !pod.terminating,
             _ => pod.caught_up.is_some() && !pod.terminating,
         };
-        let Some((pod, least)) = self.pod(key).filter(is_covered).zip(self.min_available[key.0])
-        else {
-            return true;
-        };
-        let healthy = self.of(key.0).pods.values().filter(is_covered).filter(|pod| pod.ready);
-        healthy.count() >= least as usize + usize::from(pod.ready)
+        if !is_member(&pod) {
+            return !(budgets.keeps_unverified && pod.ready);
+        }
+        let healthy =
+            self.of(key.0).pods.values().filter(is_member).filter(|pod| pod.ready).count();
+        budgets.min_available.is_none_or(|least| healthy >= least as usize + usize::from(pod.ready))
     }
 }

@@ -39,6 +39,14 @@ pub(crate) struct Sandbox {
     pub verbosity: u8,
 }
 
+/// A component's disruption budgets.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Budgets {
+    pub min_available: Option<u32>,
+    /// Whether the one over the pods without the caught-up label exists.
+    pub keeps_unverified: bool,
+}
+
 pub(crate) struct Kubernetes {
     pub now: Duration,
     rng: fastrand::Rng,
@@ -52,7 +60,7 @@ pub(crate) struct Kubernetes {
     pub reach: Reach,
     /// The run-time flag in each flag file, by key.
     pub flag_files: PerComponent<BTreeMap<String, u8>>,
-    pub min_available: PerComponent<Option<u32>>,
+    pub budgets: PerComponent<Budgets>,
     pub create_failures: PerComponent<Option<String>>,
     pub quota: Option<u32>,
     pub crash_loops: BTreeSet<PodKey>,
@@ -77,7 +85,7 @@ impl Kubernetes {
             volumes: BTreeMap::new(),
             reach: setup.volumes,
             flag_files: PerComponent::default(),
-            min_available: PerComponent::default(),
+            budgets: PerComponent::default(),
             create_failures: PerComponent::default(),
             quota: None,
             crash_loops: BTreeSet::new(),

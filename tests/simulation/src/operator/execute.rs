@@ -9,7 +9,7 @@ use nebula_operator::{
     kind::Kind,
     pass::Failure,
     plan::{Action, ClaimRef, PodRef, TemplateChange, probe_host},
-    render::budget_stamp,
+    render::DisruptionBudget,
 };
 use nebula_stand_in::{Addr, CallError, ErrorCode, JobKind, Reply};
 
@@ -32,8 +32,8 @@ fn owner() -> Option<String> {
 impl World {
     pub(super) fn apply(&mut self, desired: &Desired, spec: &Manifest, action: &Action) -> Written {
         match action {
-            Action::AddFinalizer => {
-                self.resource.has_finalizer = true;
+            Action::AddFinalizer | Action::RemoveFinalizer { .. } => {
+                self.resource.has_finalizer = *action == Action::AddFinalizer;
                 self.resource.version += 1;
             }
             Action::WriteObject { key, .. } => {
@@ -44,10 +44,15 @@ impl World {
                 require(others.get(key).is_some_and(|object| object.uid == *uid))?;
                 self.kubernetes.edit_all().others.remove(key);
             }
-            Action::WriteBudget { component, min_available } => {
-                self.kubernetes.min_available[*component] = Some(*min_available);
-                let key = (Kind::PodDisruptionBudget, desired.names.workload(*component));
-                self.write_object(key, budget_stamp(*min_available));
+            Action::WriteBudget { component, budget } => {
+                let budgets = &mut self.kubernetes.budgets[*component];
+                match *budget {
+                    DisruptionBudget::Members { min_available } => {
+                        budgets.min_available = Some(min_available);
+                    }
+                    DisruptionBudget::Unverified => budgets.keeps_unverified = true,
+                }
+                self.write_object(budget.key(&desired.names, *component), budget.stamp());
             }
             Action::WriteFlagFiles { component, write, remove, runtime_flags, .. } => {
                 let contents = &mut self.kubernetes.flag_files[*component];

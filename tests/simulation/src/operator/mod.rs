@@ -2,6 +2,7 @@
 
 mod execute;
 mod observe;
+mod stand_by;
 mod topology;
 
 use std::{
@@ -15,7 +16,7 @@ use futures::FutureExt;
 use nebula_crds::NebulaClusterStatus;
 use nebula_operator::{
     desired::Desired,
-    facts::{Needs, Nodes, Objects, Observed},
+    facts::{Need, Needs, Nodes, Objects, Observed},
     pass::{self, Failure},
     plan::Action,
     report,
@@ -55,6 +56,8 @@ pub(crate) enum Mishap {
 #[derive(Default)]
 pub(crate) struct Operator {
     memory: pass::Memory,
+    /// The reads that the last plan asked for.
+    last_needs: Needs,
     pub next_pass: Duration,
     pub down_until: Duration,
     pub lag: Option<Lag>,
@@ -62,6 +65,10 @@ pub(crate) struct Operator {
     pub mishaps: Vec<(u64, Mishap)>,
     pub race: Option<Race>,
     pub passes: u64,
+    /// When a pass last saw the pods as they were, and made all its writes.
+    pub saw_pods_at: Duration,
+    /// The same for a pass that also read metad, with no data moving.
+    pub saw_placement_at: Duration,
     pub writes: u64,
     /// Status that follows a crash loop does not count, nor a probe of a planner that spins.
     pub last_write: (Duration, String),
@@ -98,18 +105,44 @@ struct Pass<'a> {
     manifest: Manifest,
     /// Whether the world has changed since the plan was made.
     raced: bool,
+    /// Whether a write was lost or failed.
+    has_failed: bool,
 }
 
 struct Shared<'a>(RefCell<Pass<'a>>);
 
 impl World {
     pub(crate) fn run_pass(&mut self) {
+        if self.resource.is_gone() {
+            self.operator.next_pass = Duration::MAX;
+            return;
+        }
         self.operator.passes += 1;
         let mut memory = std::mem::take(&mut self.operator.memory);
-        let manifest = self.resource.manifest;
-        let pass = Pass { world: self, resource_version: 0, manifest, raced: false };
-        let outcome = pass::run(&Shared(RefCell::new(pass)), &mut memory).now_or_never();
-        let next = outcome.expect("nothing here waits").map_or(RETRY_TIME, |outcome| outcome.next);
+        let (manifest, status) = (self.resource.manifest, self.resource.status.clone());
+        let pass =
+            Pass { world: self, resource_version: 0, manifest, raced: false, has_failed: false };
+        let shared = Shared(RefCell::new(pass));
+        let outcome = pass::run(&shared, &mut memory).now_or_never().expect("nothing here waits");
+        let mut pass = shared.0.into_inner();
+        if let Ok(outcome) = &outcome {
+            pass.world.operator.last_needs.clone_from(&outcome.plan.needs);
+        }
+        let is_usable = !pass.manifest.invalid;
+        let next = match is_usable {
+            true => outcome.map_or(RETRY_TIME, |outcome| outcome.next),
+            false => pass.stand_by(),
+        };
+        if !pass.has_failed && !pass.raced && self.operator.lag.is_none() {
+            let verdict = self.judge_standstill(&status);
+            self.record(verdict);
+            if is_usable {
+                self.operator.saw_pods_at = self.now;
+                if self.answering_metad().is_some() && self.nebula.pending_moves().is_empty() {
+                    self.operator.saw_placement_at = self.now;
+                }
+            }
+        }
         if self.operator.down_until <= self.now {
             self.operator.memory = memory;
             self.operator.next_pass = self.now + next;
@@ -138,6 +171,7 @@ impl Pass<'_> {
             Some(Mishap::LostRequest) => Err(Failure::Transient("connection refused".into())),
             _ => apply(self),
         };
+        self.has_failed |= result.is_err() || mishap.is_some();
         self.world.note(|| match (&result, mishap) {
             (Ok(()), None) => what.clone(),
             _ => format!("{what} => {result:?} {mishap:?}"),
@@ -174,11 +208,14 @@ impl Pass<'_> {
         }
         let apply = |pass: &mut Self| {
             // An action that its preconditions stop does no harm.
-            let verdict = pass.world.judge(action, pass.raced);
+            let verdict = pass
+                .world
+                .judge(action, pass.raced)
+                .and(pass.world.keeps_layout(action, &pass.manifest));
             pass.world.apply(desired, &pass.manifest, action)?;
             pass.world.operator.actions.push(action.clone());
             pass.world.record(verdict);
-            if matches!(action, Action::AddFinalizer) {
+            if matches!(action, Action::AddFinalizer | Action::RemoveFinalizer { .. }) {
                 pass.resource_version = pass.world.resource.version;
             }
             Ok(())
@@ -221,9 +258,18 @@ impl pass::World for Shared<'_> {
 
     async fn observe(&self, needs: &Needs) -> Result<(Arc<Desired>, Observed), Failure> {
         let pass = &mut *self.0.borrow_mut();
-        let (resource, seen) = pass.world.observe(needs);
+        // A plan uses only the reads that it asks for. So while the caches are current, offering the
+        // likely ones at once gives the same plan, and saves making it twice.
+        let (operator, mut needs) = (&pass.world.operator, needs.clone());
+        if operator.lag.is_none() {
+            needs.extend(operator.last_needs.iter().chain(&[Need::Live, Need::LiveNodes]));
+        }
+        let (resource, seen) = pass.world.observe(&needs);
         (pass.resource_version, pass.manifest) = (resource.version, resource.manifest);
-        Ok((resource.desired, seen))
+        match resource.manifest.invalid {
+            true => Err(Failure::Refused("the spec is invalid".into())),
+            false => Ok((resource.desired, seen)),
+        }
     }
 
     async fn execute(&self, desired: &Desired, _: &Observed, step: &Action) -> Result<(), Failure> {

@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, sync::Arc};
 use nebula_crds::Component::{self, Metad, Storaged};
 use nebula_operator::{
     facts::{Catalogue, Extra, Lifecycle, Need, Needs, Observed, Raft, ReplicaStates},
-    kind::Kind,
     plan::Action,
 };
 
@@ -35,6 +34,7 @@ impl World {
             lifecycle: Lifecycle {
                 generation: resource.generation,
                 has_finalizer: resource.has_finalizer,
+                deleting: resource.deleting,
                 ..Lifecycle::default()
             },
             objects: objects.unwrap_or(&self.kubernetes.objects).clone(),
@@ -111,7 +111,7 @@ pub(super) fn fold_resource(world: &World, cache: &mut Snapshot) {
 
 /// Puts the object that a write returned into a lagging cache. An eviction returns none.
 pub(super) fn fold(world: &World, action: &Action, cache: &mut Snapshot) {
-    if matches!(action, Action::AddFinalizer) {
+    if matches!(action, Action::AddFinalizer | Action::RemoveFinalizer { .. }) {
         return fold_resource(world, cache);
     }
     let Some((cached, _)) = &mut cache.objects else { return };
@@ -134,8 +134,8 @@ pub(super) fn fold(world: &World, action: &Action, cache: &mut Snapshot) {
         Action::WriteObject { key, .. } | Action::DeleteObject { key, .. } => {
             copy(&mut cached.others, &live.others, key);
         }
-        Action::WriteBudget { component, .. } => {
-            let key = (Kind::PodDisruptionBudget, format!("g-{component}"));
+        Action::WriteBudget { component, budget } => {
+            let key = budget.key(&world.resource.desired.names, *component);
             copy(&mut cached.others, &live.others, &key);
         }
         Action::WriteFlagFiles { component: c, .. } => {

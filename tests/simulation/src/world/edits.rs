@@ -44,6 +44,8 @@ impl World {
             Step::AnyZone(on) => spec.any_zone = on,
             Step::Verbosity(level) => spec.verbosity = level,
             Step::Resize(gibibytes) => spec.gibibytes = gibibytes,
+            Step::InvalidSpec(on) => spec.invalid = on,
+            Step::OtherDataPath(on) => spec.other_data_path = on,
             Step::RestartAll => spec.restarts += 1,
             _ => return false,
         }
@@ -58,6 +60,18 @@ impl World {
             self.history.note_edit(&spec);
         }
         true
+    }
+
+    /// With `enablePVReclaim`, the user gives up all data by this.
+    pub(super) fn delete_cluster(&mut self) {
+        for step in [Step::InvalidSpec(false), Step::Pause(false)] {
+            self.edit_spec(step);
+        }
+        self.before_last_edit = self.snapshot();
+        let resource = &mut self.resource;
+        (resource.deleting, resource.version) = (true, resource.version + 1);
+        resource.generation += 1;
+        self.kubernetes.stir();
     }
 
     /// Nothing else may act meanwhile, for a pass is under way.

@@ -36,6 +36,7 @@ impl World {
                 operator.restart(self.now);
             }
             Step::SlowController(seconds) => self.kubernetes.controller_wakes_at = after(seconds),
+            Step::DeleteCluster => self.delete_cluster(),
             Step::Heal => self.heal(),
             _ => self.befall_kubernetes(step),
         }
@@ -62,6 +63,14 @@ impl World {
                 kubernetes.edit_claim(pod, name, |claim| claim.terminating = true);
                 let volume = kubernetes.data_volume(pod);
                 self.give_up(volume);
+            }
+            Step::DeleteMetadClaims(count) => {
+                let (metad, metads) = (kubernetes.of(Metad), self.resource.manifest.wanted(Metad));
+                if metad.workload.is_none() && metad.pods.is_empty() && count < metads {
+                    for pod in (metads - count..metads).map(|ordinal| (Metad, ordinal)) {
+                        kubernetes.edit_claim(pod, "metad-data", |claim| claim.terminating = true);
+                    }
+                }
             }
             Step::Kill(c, ordinal) => nebula.stop(address(c, ordinal)),
             Step::CrashLoop(c, ordinal) => {
@@ -110,12 +119,7 @@ impl World {
             Step::CreateSpace(Space(name, partitions, copies)) => {
                 let spec = SpaceSpec::new(name, partitions, copies);
                 let space = nebula.create_space(&leader?, spec).ok()?;
-                let mut claims = self.kubernetes.of(Storaged).claims.iter();
-                let is_doomed = claims.any(|(ordinal, claims)| {
-                    claims.values().any(|claim| claim.terminating)
-                        && nebula.is_registered(storaged(*ordinal))
-                });
-                self.history.spaces_on_doomed_volumes.extend(is_doomed.then_some(space));
+                self.note_partitions_on_deleted_claims(space);
             }
             Step::DropSpace(name) => nebula.drop_space(&leader?, name).ok()?,
             Step::Fill(name, mebibytes) => nebula.set_partition_bytes(id(name)?, mebibytes << 20),

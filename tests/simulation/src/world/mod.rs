@@ -39,6 +39,13 @@ pub(crate) struct Resource {
     pub generation: i64,
     pub version: u64,
     pub has_finalizer: bool,
+    pub deleting: bool,
+}
+
+impl Resource {
+    pub(crate) fn is_gone(&self) -> bool {
+        self.deleting && !self.has_finalizer
+    }
 }
 
 pub(crate) struct World {
@@ -76,6 +83,7 @@ impl World {
                 generation: 1,
                 version: 1,
                 has_finalizer: false,
+                deleting: false,
             },
             kubernetes: Kubernetes::new(rng.u64(..), setup),
             nebula: Model::new(rng.u64(..), timing),
@@ -114,7 +122,8 @@ impl World {
     }
 
     pub(crate) fn take(&mut self, step: Step) {
-        if self.violation.is_some() {
+        let is_wait = matches!(step, Step::Wait(_) | Step::Heal);
+        if self.violation.is_some() || (self.resource.deleting && !is_wait) {
             return;
         }
         self.note(|| format!("== {step:?}"));

@@ -33,6 +33,10 @@ impl World {
             Moment::Unschedulable => any_pod(|pod| matches!(pod.state, PodState::Unschedulable(_))),
             Moment::Joining => (storage.pods.values())
                 .any(|pod| !pod.ready && matches!(pod.state, PodState::Running { .. })),
+            Moment::Suspended => {
+                let mut findings = self.resource.status.findings.iter();
+                findings.any(|it| it.reason == "Suspended") && self.kubernetes.sandboxes.is_empty()
+            }
             Moment::Ready => self.status_is("Ready"),
             Moment::Degraded => self.status_is("Degraded"),
         }

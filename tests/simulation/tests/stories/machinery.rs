@@ -44,7 +44,7 @@ fn shared_stories_end_alike_whatever_the_timing() {
 
 #[test]
 fn each_guard_that_is_to_be_disabled_is_found_exactly_once() {
-    let planner = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../operator/src/plan");
+    let planner = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../operator/src");
     for mutation in MUTATIONS {
         let source = fs::read_to_string(planner.join(mutation.file)).unwrap();
         assert!(mutation.apply(&source, "true").is_some(), "{mutation:?}");

@@ -1,6 +1,8 @@
 //! Stories that only long runs come upon, shrunk.
 
-use nebula_simulation::{Component::*, Moment::*, Race::NewSpace, Setup, Space, Step::*, Story};
+use nebula_simulation::{
+    Component::*, Foreign, Moment::*, Race::NewSpace, Setup, Space, Step::*, Story,
+};
 
 #[track_caller]
 fn assert_keeps_every_rule(story: Story) {
@@ -99,4 +101,33 @@ fn a_host_that_waits_to_be_rebuilt_gets_no_leaders_from_the_next() {
     let setup = Setup::hosts(4).space("users", 1, 3).space("events", 4, 3).narrow();
     let steps = [Scale(3), Rebuild(2), Until(PodStopping), Rebuild(0)];
     assert_keeps_every_rule(setup.then(steps).seed(5302));
+}
+
+#[test]
+fn a_leaving_pod_whose_claim_is_deleted_is_treated_like_one_that_stays() {
+    let steps = [BadFlag(Storaged), Wait(4), DeleteClaim(3), Scale(3)];
+    assert_keeps_every_rule(Setup::hosts(4).space("orders", 4, 1).then(steps).seed(4731));
+
+    let steps = [RestartSet(Storaged), Until(PodStopping), Wait(2), DeleteClaim(4), Scale(4)];
+    assert_keeps_every_rule(Setup::hosts(5).space("orders", 8, 1).then(steps).seed(705));
+}
+
+#[test]
+fn a_storaged_that_cannot_return_holds_up_no_restart_of_graphd() {
+    let steps = [Tune(Graphd), Narrow, DeletePod(Storaged, 1), RestartOrdinal(Storaged, 5)];
+    assert_keeps_every_rule(Setup::hosts(6).local_volumes().then(steps).seed(37011));
+}
+
+#[test]
+fn a_suspend_says_so_when_it_waits_for_a_planner_that_hangs() {
+    let steps = [Submit("users", Foreign::Remove(0)), Suspend(true)];
+    assert_keeps_every_rule(
+        Setup::hosts(5).space("users", 13, 3).one_metad().then(steps).seed(51851),
+    );
+}
+
+#[test]
+fn a_leaving_host_whose_claim_went_during_a_suspend_gets_a_pod_again() {
+    let steps = [Suspend(true), Wait(3), Scale(3), DeleteClaim(3)];
+    assert_keeps_every_rule(Setup::hosts(4).space("orders", 8, 1).then(steps).seed(78705));
 }

@@ -63,9 +63,8 @@ impl Projection<'_> {
                     }
                 }
             }
-            Action::WriteBudget { component, min_available } => {
-                let key = (Kind::PodDisruptionBudget, desired.names.workload(*component));
-                others.insert(key, ours(Some(render::budget_stamp(*min_available))));
+            Action::WriteBudget { component, budget } => {
+                others.insert(budget.key(&desired.names, *component), ours(Some(budget.stamp())));
             }
             Action::WriteFlagFiles { component, write, remove, runtime_flags, run_as } => {
                 let hash = &desired.components[*component].flag_file_hash;
