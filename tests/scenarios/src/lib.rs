@@ -9,7 +9,7 @@ mod resolver;
 mod stage;
 
 pub use cluster::{Cluster, is_up};
-pub use manifest::{Manifest, merge};
+pub use manifest::{Manifest, merge, openshift_crd};
 pub use outcome::MetaWrite;
 pub use programs::cargo_build;
 pub use real::{Data, RealCluster};

@@ -91,3 +91,19 @@ impl Manifest {
         self.spec(json!({ "metad": { "replicas": 3 } }))
     }
 }
+
+/// A CRD in the API group by which the operator and its chart recognise OpenShift.
+pub fn openshift_crd() -> Value {
+    let schema = json!({ "openAPIV3Schema": { "type": "object" } });
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": { "name": "securitycontextconstraints.security.openshift.io" },
+        "spec": {
+            "group": "security.openshift.io",
+            "scope": "Cluster",
+            "names": { "kind": "SecurityContextConstraints", "plural": "securitycontextconstraints" },
+            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
+        },
+    })
+}

@@ -3,5 +3,6 @@
 mod costs;
 mod lifecycle;
 mod manual;
+mod overshoot;
 mod scaling;
 mod surroundings;

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use nebula_crds::Component::{Metad, Storaged};
-use nebula_scenarios::{Cluster, Stage};
+use nebula_scenarios::{Cluster, Stage, openshift_crd};
 use serde_json::{Value, json};
 
 use crate::{
@@ -75,19 +75,7 @@ async fn names_a_user(cluster: &Cluster) -> Result<bool> {
 async fn openshift_picks_the_ids_of_new_clusters(stage: &mut Stage, older: &Cluster) -> Result<()> {
     older.wait_ready().await?;
     let pods = older.pod_uids().await?;
-    let schema = json!({ "openAPIV3Schema": { "type": "object" } });
-    let constraints = json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": { "name": "securitycontextconstraints.security.openshift.io" },
-        "spec": {
-            "group": "security.openshift.io",
-            "scope": "Cluster",
-            "names": { "kind": "SecurityContextConstraints", "plural": "securitycontextconstraints" },
-            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
-        },
-    });
-    stage.apply(&constraints).await?;
+    stage.apply(&openshift_crd()).await?;
     until("the group to be listed", || async {
         let groups = stage.local.client().list_api_groups().await?.groups;
         ensure!(groups.iter().any(|group| group.name == "security.openshift.io"));

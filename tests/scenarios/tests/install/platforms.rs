@@ -35,17 +35,7 @@ async fn ensure_ids(site: &Site, mode: &str, user: Value) -> Result<()> {
 }
 
 async fn add_openshifts_api_group(site: &Site) -> Result<()> {
-    let crd = json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": { "name": "securitycontextconstraints.security.openshift.io" },
-        "spec": {
-            "group": "security.openshift.io",
-            "scope": "Cluster",
-            "names": { "plural": "securitycontextconstraints", "kind": "SecurityContextConstraints" },
-            "versions": [{ "name": "v1", "served": true, "storage": true, "schema": { "openAPIV3Schema": { "type": "object" } } }],
-        },
-    });
+    let crd = nebula_scenarios::openshift_crd();
     site.kubectl(&["create", "-f-"], &crd.to_string()).await?;
     site.wait_for_crds().await
 }

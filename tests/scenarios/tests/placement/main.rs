@@ -4,7 +4,10 @@ mod claims;
 mod dealing;
 mod full_zone;
 mod outage;
+#[path = "../basics/overshoot.rs"]
+mod overshoot;
 mod pending;
 mod pool;
+mod scaling;
 mod two_places;
 mod zone_list;

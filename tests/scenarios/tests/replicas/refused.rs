@@ -5,7 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use axum::http::StatusCode;
 use k8s_openapi::api::core::v1::Pod;
-use nebula_crds::Component::{Graphd, Storaged};
+use nebula_crds::{
+    Component::{Graphd, Storaged},
+    NebulaCluster,
+};
 use nebula_local_cluster::wait_for;
 use nebula_scenarios::{Cluster, Manifest, Stage, ZONES, is_up, patience};
 use serde_json::json;
@@ -23,7 +26,30 @@ async fn refusals_slow_the_operator_down_and_do_not_stop_it() -> Result<()> {
 
     a_refused_write_is_reported_and_tried_seldom(&cluster, &proxy).await?;
     a_scale_in_ends_though_every_third_request_is_shed(&cluster, &proxy).await?;
-    an_invalid_spec_freezes_neither_status_nor_lost_pods(&stage, &cluster).await
+    an_invalid_spec_freezes_neither_status_nor_lost_pods(&stage, &cluster).await?;
+    a_secret_that_is_shed_is_not_called_missing(&stage, &proxy).await
+}
+
+async fn a_secret_that_is_shed_is_not_called_missing(stage: &Stage, proxy: &Proxy) -> Result<()> {
+    let is_the_read = |sent: &Sent| sent.path.ends_with("/secrets/absent");
+    proxy.refuse(move |sent| is_the_read(sent).then_some(StatusCode::TOO_MANY_REQUESTS));
+    let on = json!({ "config": { "enable_ssl": "true" } });
+    let tls =
+        json!({ "metad": on, "storaged": on, "graphd": on, "sslCerts": { "caSecret": "absent" } });
+    stage.local.create_namespace("encrypted").await?;
+    let cluster =
+        stage.create(&Manifest::with_hosts(1).in_namespace("encrypted").spec(tls)).await?;
+    wait_for("a pass to give up on the Secret", patience(), || async {
+        let log = stage.operator_log()?;
+        ensure!(log.lines().any(|it| it.contains("encrypted/") && it.contains("the pass failed")));
+        Ok(())
+    })
+    .await?;
+    let status = cluster.api::<NebulaCluster>().get(&cluster.name).await?.status;
+    ensure!(!status.as_ref().is_some_and(|it| it.is("Degraded")), "{status:?}");
+
+    proxy.refuse(|_| None);
+    cluster.wait_reason("CertificatesUnusable", &["absent"]).await.map(drop)
 }
 
 async fn a_refused_write_is_reported_and_tried_seldom(
