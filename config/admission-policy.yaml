@@ -2,6 +2,8 @@
 #
 #   nebula-graph.io/ha-mode: "true"            at least 2 graphd, 3 metad and 3 storaged
 #   nebula-graph.io/delete-protection: "true"  the cluster cannot be deleted
+#
+# It also keeps backups and restores from giving their authors rights that they lack.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -119,4 +121,53 @@ metadata:
   name: nebula-delete-protection
 spec:
   policyName: nebula-delete-protection
+  validationActions: [Deny]
+---
+# The operator creates the cluster and the Jobs, with its own rights.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: nebula-backup-rights
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apps.nebula-graph.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [nebulabackups, nebulacronbackups, nebularestores]
+  matchConditions:
+    - name: spec-is-new
+      expression: oldObject == null || oldObject.spec != object.spec
+  variables:
+    - name: jobs
+      expression: "request.kind.kind == 'NebulaCronBackup' ? object.spec.backupTemplate : object.spec"
+    - name: podFields
+      expression: >-
+        ['serviceAccountName', 'env', 'podAnnotations', 'initContainers', 'sidecarContainers', 'volumes']
+          .filter(field, field in variables.jobs && size(variables.jobs[field]) > 0)
+  validations:
+    - expression: >-
+        request.kind.kind != 'NebulaRestore' ||
+        authorizer.group('apps.nebula-graph.io').resource('nebulaclusters')
+          .namespace(request.namespace).check('create').allowed()
+      reason: Forbidden
+      message: a restore creates a NebulaCluster, so it takes the right to create one in this namespace
+    - expression: >-
+        size(variables.podFields) == 0 ||
+        authorizer.group('').resource('pods').namespace(request.namespace).check('create').allowed() ||
+        authorizer.group('apps.nebula-graph.io').resource('nebulaclusters')
+          .namespace(request.namespace).check('create').allowed()
+      reason: Forbidden
+      messageExpression: >-
+        'setting ' + variables.podFields.join(', ') +
+        ' takes the right to create pods or NebulaClusters in this namespace'
+      message: these settings of the Jobs take the right to create pods or NebulaClusters
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: nebula-backup-rights
+spec:
+  policyName: nebula-backup-rights
   validationActions: [Deny]

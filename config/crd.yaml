@@ -1474,7 +1474,7 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: Ready, Available, Progressing or Degraded.
+                      description: Which aspect it is about.
                       type: string
                   type: object
                 type: array
@@ -1573,6 +1573,9 @@ spec:
                       format: int32
                       type: integer
                     type: array
+                  backup:
+                    description: The NebulaBackup for which hosts and volumes are held still, as namespace/name.
+                    type: string
                   leaders:
                     description: A leader balance that is owed.
                     properties:
@@ -1910,4 +1913,968 @@ spec:
         labelSelectorPath: .status.graphd.selector
         specReplicasPath: .spec.graphd.replicas
         statusReplicasPath: .status.graphd.workload.replicas
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nebulabackups.apps.nebula-graph.io
+spec:
+  group: apps.nebula-graph.io
+  names:
+    categories:
+    - nebula-backups
+    kind: NebulaBackup
+    plural: nebulabackups
+    shortNames:
+    - nb
+    singular: nebulabackup
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.config.clusterName
+      name: CLUSTER
+      type: string
+    - jsonPath: .status.phase
+      name: PHASE
+      type: string
+    - jsonPath: .status.reason
+      name: REASON
+      type: string
+    - jsonPath: .status.done
+      name: DONE
+      type: string
+    - jsonPath: .status.size
+      name: SIZE
+      type: string
+    - jsonPath: .status.duration
+      name: DURATION
+      type: string
+    - jsonPath: .status.backupName
+      name: BACKUP
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One backup of a NebulaCluster.
+        properties:
+          spec:
+            description: One backup of one cluster.
+            properties:
+              affinity:
+                description: The affinity of the Jobs that mount no data volume. In a restore, it replaces the cluster's too.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              autoRemoveFinished:
+                description: Deletes the finished Jobs, and never this object. Jobs that mount a data volume go regardless.
+                type: boolean
+              cleanBackupData:
+                description: Deletes the backup from the store when this object is deleted.
+                type: boolean
+              config:
+                description: What to back up, and where to. It cannot change.
+                properties:
+                  baseBackupName:
+                    description: "Accepted for compatibility: every backup sends only what the store lacks."
+                    type: string
+                  clusterName:
+                    description: The NebulaCluster.
+                    type: string
+                  clusterNamespace:
+                    description: "Its namespace, where the Jobs run and their Secrets are. Default: this object's."
+                    type: string
+                  concurrency:
+                    description: "How many pieces of 8 MiB each Job sends at once. Default, also for 0: 5. At most 64 are used."
+                    format: int32
+                    type: integer
+                  gs:
+                    description: A bucket in Google Cloud Storage.
+                    properties:
+                      bucket:
+                        description: The bucket, and after a slash any prefix, such as `backups/graph`.
+                        type: string
+                      location:
+                        description: "Accepted for compatibility: a bucket is found by its name alone."
+                        type: string
+                      secretName:
+                        description: "A Secret whose key `credentials` has a service account's JSON key. Default: the pod's workload identity."
+                        type: string
+                    required:
+                    - bucket
+                    type: object
+                  s3:
+                    description: A bucket in S3, or in a service that is compatible with it.
+                    properties:
+                      bucket:
+                        description: The bucket, and after a slash any prefix, such as `backups/graph`.
+                        type: string
+                      caSecretName:
+                        description: A Secret whose key `ca.crt` has the authority that signed the endpoint's certificate.
+                        type: string
+                      endpoint:
+                        description: "The service's URL, such as `https://minio.example.com:9000`. Default: Amazon's."
+                        type: string
+                      region:
+                        description: "Its region. Default: us-east-1."
+                        type: string
+                      secretName:
+                        description: "A Secret with the keys `access_key` and `secret_key`. Default: the pod's workload identity."
+                        type: string
+                    required:
+                    - bucket
+                    type: object
+                  volume:
+                    description: A PersistentVolumeClaim.
+                    properties:
+                      claimName:
+                        description: The claim. Every node with a metad or storaged must be able to mount it.
+                        type: string
+                      path:
+                        description: "A folder in it. Default: its root."
+                        type: string
+                    required:
+                    - claimName
+                    type: object
+                required:
+                - clusterName
+                type: object
+                x-kubernetes-validations:
+                - message: config cannot change; create another object
+                  rule: self == oldSelf
+              env:
+                description: Environment variables of each Job, such as `HTTPS_PROXY`.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              image:
+                description: "Accepted for compatibility: the Jobs run the operator's image."
+                type: string
+              imagePullPolicy:
+                description: "The pull policy of the Jobs. Default: IfNotPresent."
+                type: string
+              imagePullSecrets:
+                description: Secrets for pulling the operator's image, besides the cluster's.
+                items:
+                  description: LocalObjectReference contains enough information to let you locate the referenced object inside the same namespace.
+                  properties:
+                    name:
+                      description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              initContainers:
+                description: Containers that run before each Job's own.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: Node labels for the Jobs that mount no data volume. In a restore, it replaces the cluster's too.
+                type: object
+              podAnnotations:
+                additionalProperties:
+                  type: string
+                description: Annotations of the Jobs' pods.
+                type: object
+              resources:
+                description: "Resources of each Job. Default: requests of 50m CPU and 128Mi."
+                properties:
+                  claims:
+                    description: The pod's resource claims that the container uses.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  limits:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The most that is allowed.
+                    type: object
+                  requests:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The least that is needed.
+                    type: object
+                type: object
+              serviceAccountName:
+                description: The Jobs' ServiceAccount, for a workload identity. They get an API token only when this is set.
+                type: string
+              sidecarContainers:
+                description: Containers that run beside each Job's own, and are stopped when it ends.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              tolerations:
+                description: Tolerations of the Jobs, besides the database pods'. In a restore, they replace the cluster's.
+                items:
+                  description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                      type: string
+                    tolerationSeconds:
+                      description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                type: array
+              version:
+                description: "Accepted for compatibility: the Jobs run the operator's image."
+                type: string
+              volumeMounts:
+                description: More mounts of each Job's own container.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              volumes:
+                description: More volumes.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+            required:
+            - config
+            type: object
+          status:
+            description: How a backup stands.
+            properties:
+              backupName:
+                description: The backup's name in the store.
+                type: string
+              bytesDone:
+                description: The bytes that have been copied, or found in the store already.
+                format: int64
+                type: integer
+              bytesSent:
+                description: The bytes that the store lacked.
+                format: int64
+                type: integer
+              bytesTotal:
+                description: The size of all the files, as far as it is known yet.
+                format: int64
+                type: integer
+              conditions:
+                description: Running, Complete, Failed and Invalid. A restore also has MetadComplete and StoragedComplete.
+                items:
+                  description: One aspect of the cluster's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    lastUpdateTime:
+                      description: When any part of the condition last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, with figures and the remedy.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that was judged.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, in one word.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: Which aspect it is about.
+                      type: string
+                  type: object
+                type: array
+              done:
+                description: "`bytesDone` for people, such as `1.5Gi`."
+                type: string
+              duration:
+                description: The time between the two, such as `1m 30s`.
+                type: string
+              ledger:
+                description: The operator's own notes.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              message:
+                description: The same in full, with the remedy.
+                type: string
+              phase:
+                description: Pending, Running, Complete, Failed, or Invalid if the spec is at fault. The last three are final.
+                type: string
+              reason:
+                description: What is under way or went wrong, in one word.
+                type: string
+              size:
+                description: "`bytesTotal` for people."
+                type: string
+              timeCompleted:
+                description: When it ended, well or not.
+                format: date-time
+                type: string
+              timeStarted:
+                description: When it began.
+                format: date-time
+                type: string
+              type:
+                description: "`full` for the first backup of its cluster in the store, and `incr` for later ones."
+                type: string
+              warnings:
+                description: What a restore does not bring back.
+                items:
+                  type: string
+                type: array
+              writesBlocked:
+                description: The longest time for which a space refused writes, such as `40ms`.
+                type: string
+            type: object
+        required:
+        - spec
+        title: NebulaBackup
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nebulacronbackups.apps.nebula-graph.io
+spec:
+  group: apps.nebula-graph.io
+  names:
+    categories:
+    - nebula-backups
+    kind: NebulaCronBackup
+    plural: nebulacronbackups
+    shortNames:
+    - ncb
+    singular: nebulacronbackup
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.schedule
+      name: SCHEDULE
+      type: string
+    - jsonPath: .spec.pause
+      name: PAUSE
+      type: string
+    - jsonPath: .status.lastBackup
+      name: LAST-BACKUP
+      type: string
+    - jsonPath: .status.lastSuccessfulTime
+      name: LAST-SUCCESS
+      type: date
+    - jsonPath: .status.message
+      name: MESSAGE
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Makes NebulaBackups on a schedule, and deletes old ones.
+        properties:
+          spec:
+            description: Backups on a schedule.
+            properties:
+              backupTemplate:
+                description: The spec of each backup. Old ones leave the store only with `cleanBackupData`.
+                properties:
+                  affinity:
+                    description: The affinity of the Jobs that mount no data volume. In a restore, it replaces the cluster's too.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  autoRemoveFinished:
+                    description: Deletes the finished Jobs, and never this object. Jobs that mount a data volume go regardless.
+                    type: boolean
+                  cleanBackupData:
+                    description: Deletes the backup from the store when this object is deleted.
+                    type: boolean
+                  config:
+                    description: What to back up, and where to. It cannot change.
+                    properties:
+                      baseBackupName:
+                        description: "Accepted for compatibility: every backup sends only what the store lacks."
+                        type: string
+                      clusterName:
+                        description: The NebulaCluster.
+                        type: string
+                      clusterNamespace:
+                        description: "Its namespace, where the Jobs run and their Secrets are. Default: this object's."
+                        type: string
+                      concurrency:
+                        description: "How many pieces of 8 MiB each Job sends at once. Default, also for 0: 5. At most 64 are used."
+                        format: int32
+                        type: integer
+                      gs:
+                        description: A bucket in Google Cloud Storage.
+                        properties:
+                          bucket:
+                            description: The bucket, and after a slash any prefix, such as `backups/graph`.
+                            type: string
+                          location:
+                            description: "Accepted for compatibility: a bucket is found by its name alone."
+                            type: string
+                          secretName:
+                            description: "A Secret whose key `credentials` has a service account's JSON key. Default: the pod's workload identity."
+                            type: string
+                        required:
+                        - bucket
+                        type: object
+                      s3:
+                        description: A bucket in S3, or in a service that is compatible with it.
+                        properties:
+                          bucket:
+                            description: The bucket, and after a slash any prefix, such as `backups/graph`.
+                            type: string
+                          caSecretName:
+                            description: A Secret whose key `ca.crt` has the authority that signed the endpoint's certificate.
+                            type: string
+                          endpoint:
+                            description: "The service's URL, such as `https://minio.example.com:9000`. Default: Amazon's."
+                            type: string
+                          region:
+                            description: "Its region. Default: us-east-1."
+                            type: string
+                          secretName:
+                            description: "A Secret with the keys `access_key` and `secret_key`. Default: the pod's workload identity."
+                            type: string
+                        required:
+                        - bucket
+                        type: object
+                      volume:
+                        description: A PersistentVolumeClaim.
+                        properties:
+                          claimName:
+                            description: The claim. Every node with a metad or storaged must be able to mount it.
+                            type: string
+                          path:
+                            description: "A folder in it. Default: its root."
+                            type: string
+                        required:
+                        - claimName
+                        type: object
+                    required:
+                    - clusterName
+                    type: object
+                  env:
+                    description: Environment variables of each Job, such as `HTTPS_PROXY`.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  image:
+                    description: "Accepted for compatibility: the Jobs run the operator's image."
+                    type: string
+                  imagePullPolicy:
+                    description: "The pull policy of the Jobs. Default: IfNotPresent."
+                    type: string
+                  imagePullSecrets:
+                    description: Secrets for pulling the operator's image, besides the cluster's.
+                    items:
+                      description: LocalObjectReference contains enough information to let you locate the referenced object inside the same namespace.
+                      properties:
+                        name:
+                          description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  initContainers:
+                    description: Containers that run before each Job's own.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Node labels for the Jobs that mount no data volume. In a restore, it replaces the cluster's too.
+                    type: object
+                  podAnnotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations of the Jobs' pods.
+                    type: object
+                  resources:
+                    description: "Resources of each Job. Default: requests of 50m CPU and 128Mi."
+                    properties:
+                      claims:
+                        description: The pod's resource claims that the container uses.
+                        items:
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The most that is allowed.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: The least that is needed.
+                        type: object
+                    type: object
+                  serviceAccountName:
+                    description: The Jobs' ServiceAccount, for a workload identity. They get an API token only when this is set.
+                    type: string
+                  sidecarContainers:
+                    description: Containers that run beside each Job's own, and are stopped when it ends.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  tolerations:
+                    description: Tolerations of the Jobs, besides the database pods'. In a restore, they replace the cluster's.
+                    items:
+                      description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                          type: string
+                        operator:
+                          description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                          type: string
+                        tolerationSeconds:
+                          description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                  version:
+                    description: "Accepted for compatibility: the Jobs run the operator's image."
+                    type: string
+                  volumeMounts:
+                    description: More mounts of each Job's own container.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  volumes:
+                    description: More volumes.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                required:
+                - config
+                type: object
+              maxBackups:
+                description: Keeps only this many good backups, and as many failed ones.
+                format: int32
+                minimum: 1
+                type: integer
+              maxReservedTime:
+                description: Deletes backups that are older than this, such as `168h`, but never the newest good one.
+                type: string
+              pause:
+                description: Makes and deletes no backup. One that has begun goes on.
+                type: boolean
+              schedule:
+                description: Five cron fields such as `0 3 * * *`, a name such as `@daily`, or `@every 6h`.
+                type: string
+              timeZone:
+                description: "The schedule's time zone, such as `Europe/Berlin`. Default: UTC."
+                type: string
+            required:
+            - backupTemplate
+            - schedule
+            type: object
+          status:
+            description: How a schedule stands.
+            properties:
+              backupCleanTime:
+                description: When an old backup was last deleted.
+                format: date-time
+                type: string
+              lastBackup:
+                description: The NebulaBackup that was made last.
+                type: string
+              lastScheduleTime:
+                description: The time for which it was due.
+                format: date-time
+                type: string
+              lastSuccessfulTime:
+                description: When the newest good backup ended.
+                format: date-time
+                type: string
+              message:
+                description: Why no backup is being made, if one should be.
+                type: string
+              nextScheduleTime:
+                description: When the next backup is due.
+                format: date-time
+                type: string
+            type: object
+        required:
+        - spec
+        title: NebulaCronBackup
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nebularestores.apps.nebula-graph.io
+spec:
+  group: apps.nebula-graph.io
+  names:
+    categories:
+    - nebula-backups
+    kind: NebulaRestore
+    plural: nebularestores
+    shortNames:
+    - nr
+    singular: nebularestore
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.clusterName
+      name: CLUSTER
+      type: string
+    - jsonPath: .status.phase
+      name: PHASE
+      type: string
+    - jsonPath: .status.reason
+      name: REASON
+      type: string
+    - jsonPath: .status.done
+      name: DONE
+      type: string
+    - jsonPath: .status.size
+      name: SIZE
+      type: string
+    - jsonPath: .status.duration
+      name: DURATION
+      type: string
+    - jsonPath: .status.backupName
+      name: BACKUP
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Makes a new NebulaCluster from a backup, in this object's namespace.
+        properties:
+          spec:
+            description: A new cluster, made from a backup.
+            properties:
+              affinity:
+                description: The affinity of the Jobs that mount no data volume. In a restore, it replaces the cluster's too.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              autoRemoveFailed:
+                description: Deletes the new cluster and its claims at once if the restore fails. Otherwise they go with this object.
+                type: boolean
+              config:
+                description: Which backup, and where it is. It cannot change.
+                properties:
+                  backupName:
+                    description: A NebulaBackup's `status.backupName`, or `latest`.
+                    type: string
+                  clusterName:
+                    description: The name of the cluster that was backed up. It need not exist.
+                    type: string
+                  clusterNamespace:
+                    description: "The namespace that it was in. Default: this object's."
+                    type: string
+                  concurrency:
+                    description: "How many pieces of 8 MiB each Job fetches at once. Default, also for 0: 5. At most 64 are used."
+                    format: int32
+                    type: integer
+                  gs:
+                    description: A bucket in Google Cloud Storage.
+                    properties:
+                      bucket:
+                        description: The bucket, and after a slash any prefix, such as `backups/graph`.
+                        type: string
+                      location:
+                        description: "Accepted for compatibility: a bucket is found by its name alone."
+                        type: string
+                      secretName:
+                        description: "A Secret whose key `credentials` has a service account's JSON key. Default: the pod's workload identity."
+                        type: string
+                    required:
+                    - bucket
+                    type: object
+                  s3:
+                    description: A bucket in S3, or in a service that is compatible with it.
+                    properties:
+                      bucket:
+                        description: The bucket, and after a slash any prefix, such as `backups/graph`.
+                        type: string
+                      caSecretName:
+                        description: A Secret whose key `ca.crt` has the authority that signed the endpoint's certificate.
+                        type: string
+                      endpoint:
+                        description: "The service's URL, such as `https://minio.example.com:9000`. Default: Amazon's."
+                        type: string
+                      region:
+                        description: "Its region. Default: us-east-1."
+                        type: string
+                      secretName:
+                        description: "A Secret with the keys `access_key` and `secret_key`. Default: the pod's workload identity."
+                        type: string
+                    required:
+                    - bucket
+                    type: object
+                  volume:
+                    description: A PersistentVolumeClaim.
+                    properties:
+                      claimName:
+                        description: The claim. Every node with a metad or storaged must be able to mount it.
+                        type: string
+                      path:
+                        description: "A folder in it. Default: its root."
+                        type: string
+                    required:
+                    - claimName
+                    type: object
+                required:
+                - backupName
+                - clusterName
+                type: object
+                x-kubernetes-validations:
+                - message: config cannot change; create another object
+                  rule: self == oldSelf
+              env:
+                description: Environment variables of each Job, such as `HTTPS_PROXY`.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              imagePullSecrets:
+                description: Secrets for pulling the operator's image, besides the cluster's.
+                items:
+                  description: LocalObjectReference contains enough information to let you locate the referenced object inside the same namespace.
+                  properties:
+                    name:
+                      description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              initContainers:
+                description: Containers that run before each Job's own.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              newClusterName:
+                description: "The new cluster's name. Default: this object's."
+                type: string
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: Node labels for the Jobs that mount no data volume. In a restore, it replaces the cluster's too.
+                type: object
+              overrides:
+                description: Fields of a NebulaCluster's spec, merged over the backup's as `kubectl patch --type merge` does.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              podAnnotations:
+                additionalProperties:
+                  type: string
+                description: Annotations of the Jobs' pods.
+                type: object
+              resources:
+                description: "Resources of each Job. Default: requests of 50m CPU and 128Mi."
+                properties:
+                  claims:
+                    description: The pod's resource claims that the container uses.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  limits:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The most that is allowed.
+                    type: object
+                  requests:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: The least that is needed.
+                    type: object
+                type: object
+              serviceAccountName:
+                description: The Jobs' ServiceAccount, for a workload identity. They get an API token only when this is set.
+                type: string
+              sidecarContainers:
+                description: Containers that run beside each Job's own, and are stopped when it ends.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              storageClassName:
+                description: "The StorageClass of all its volumes. Default: as in the backup."
+                type: string
+              tolerations:
+                description: Tolerations of the Jobs, besides the database pods'. In a restore, they replace the cluster's.
+                items:
+                  description: The pod this Toleration is attached to tolerates any taint that matches the triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: Effect indicates the taint effect to match. Empty means match all taint effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: Key is the taint key that the toleration applies to. Empty means match all taint keys. If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                      type: string
+                    operator:
+                      description: Operator represents a key's relationship to the value. Valid operators are Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so that a pod can tolerate all taints of a particular category.
+                      type: string
+                    tolerationSeconds:
+                      description: TolerationSeconds represents the period of time the toleration (which must be of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default, it is not set, which means tolerate the taint forever (do not evict). Zero and negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: Value is the taint value the toleration matches to. If the operator is Exists, the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                type: array
+              volumeMounts:
+                description: More mounts of each Job's own container.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              volumes:
+                description: More volumes.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              zones:
+                additionalProperties:
+                  type: string
+                description: In zone mode, new names for the backup's zones, by their old names.
+                type: object
+            required:
+            - config
+            type: object
+          status:
+            description: How a restore stands.
+            properties:
+              backupName:
+                description: The backup's name in the store.
+                type: string
+              bytesDone:
+                description: The bytes that have been copied, or found in the store already.
+                format: int64
+                type: integer
+              bytesTotal:
+                description: The size of all the files, as far as it is known yet.
+                format: int64
+                type: integer
+              clusterName:
+                description: The new cluster.
+                type: string
+              conditions:
+                description: Running, Complete, Failed and Invalid. A restore also has MetadComplete and StoragedComplete.
+                items:
+                  description: One aspect of the cluster's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    lastUpdateTime:
+                      description: When any part of the condition last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, with figures and the remedy.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that was judged.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, in one word.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: Which aspect it is about.
+                      type: string
+                  type: object
+                type: array
+              done:
+                description: "`bytesDone` for people, such as `1.5Gi`."
+                type: string
+              duration:
+                description: The time between the two, such as `1m 30s`.
+                type: string
+              ledger:
+                description: The operator's own notes.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              message:
+                description: The same in full, with the remedy.
+                type: string
+              phase:
+                description: Pending, Running, Complete, Failed, or Invalid if the spec is at fault. The last three are final.
+                type: string
+              reason:
+                description: What is under way or went wrong, in one word.
+                type: string
+              size:
+                description: "`bytesTotal` for people."
+                type: string
+              timeCompleted:
+                description: When it ended, well or not.
+                format: date-time
+                type: string
+              timeStarted:
+                description: When it began.
+                format: date-time
+                type: string
+              warnings:
+                description: What a restore does not bring back.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        title: NebulaRestore
+        type: object
+    served: true
+    storage: true
+    subresources:
       status: {}

@@ -10,6 +10,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     fs::write(descriptors, compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .build_transport(false)
+        // So that a new call breaks no one who implements the service.
+        .generate_default_stubs(true)
         .btree_map(".")
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())

@@ -156,3 +156,37 @@ tests:
               summary: "A host of db/graph leads over ten partitions more than its share."
               runbook_url: docs/runbook.md#balancingleaders
       - {alertname: NebulaLeadersSkewed, eval_time: 71m}
+
+  - name: a backup fails, and the next one works
+    interval: 1m
+    input_series:
+      - series: 'nebula_backup_last_failed{namespace="db", nebula_cluster="graph", schedule="nightly"}'
+        values: 0x4 1x10 0x5
+    alert_rule_test:
+      - {alertname: NebulaBackupFailed, eval_time: 4m}
+      - alertname: NebulaBackupFailed
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: db, nebula_cluster: graph, schedule: nightly}
+            exp_annotations:
+              summary: "The newest backup of db/graph has failed."
+              runbook_url: docs/runbook.md#backupfailed
+      - {alertname: NebulaBackupFailed, eval_time: 18m}
+
+  - name: a schedule misses a day, and a cluster with no schedule is left alone
+    interval: 5m
+    input_series:
+      - series: 'nebula_backup_last_success_timestamp_seconds{namespace="db", nebula_cluster="graph", schedule="nightly"}'
+        values: 60x400 120000x20
+      - series: 'nebula_backup_last_success_timestamp_seconds{namespace="db", nebula_cluster="scratch", schedule=""}'
+        values: 60x420
+    alert_rule_test:
+      - {alertname: NebulaBackupTooOld, eval_time: 29h}
+      - alertname: NebulaBackupTooOld
+        eval_time: 31h
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: db, nebula_cluster: graph}
+            exp_annotations:
+              summary: "db/graph has no good backup from the last day."
+              runbook_url: docs/runbook.md#backuptooold
+      - {alertname: NebulaBackupTooOld, eval_time: 34h}

@@ -80,3 +80,22 @@ groups:
         annotations:
           summary: "A host of {{ $labels.namespace }}/{{ $labels.nebula_cluster }} leads over ten partitions more than its share."
           runbook_url: "docs/runbook.md#balancingleaders"
+
+      - alert: NebulaBackupFailed
+        expr: max by (namespace, nebula_cluster, schedule) (nebula_backup_last_failed) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The newest backup of {{ $labels.namespace }}/{{ $labels.nebula_cluster }} has failed."
+          runbook_url: "docs/runbook.md#backupfailed"
+
+      # For clusters with a schedule of at least one backup a day. A backup by hand counts too.
+      - alert: NebulaBackupTooOld
+        expr: |
+          time() - max by (namespace, nebula_cluster) (nebula_backup_last_success_timestamp_seconds) > 24 * 3600
+          and on (namespace, nebula_cluster) nebula_backup_last_success_timestamp_seconds{schedule!=""}
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.nebula_cluster }} has no good backup from the last day."
+          runbook_url: "docs/runbook.md#backuptooold"

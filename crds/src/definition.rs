@@ -1,14 +1,18 @@
-//! The CustomResourceDefinition.
+//! The CustomResourceDefinitions.
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    Component, NebulaCluster,
+    Component, NebulaBackup, NebulaCluster, NebulaCronBackup, NebulaRestore,
     validate::{DNS_POLICIES, MAX_NAME, PULL_POLICIES, SERVICE_TYPES, SPREAD_POLICIES},
 };
 
-/// The CRD, as JSON.
+/// The category of the backup kinds, as in `kubectl get nebula-backups`. The official operator's
+/// CRDs of the same names lack it, which is how the two are told apart.
+pub const BACKUP_CATEGORY: &str = "nebula-backups";
+
+/// The CRD of `NebulaCluster`, as JSON.
 pub fn definition() -> Value {
     let mut crd = json!(NebulaCluster::crd());
     let version = &mut crd["spec"]["versions"][0];
@@ -48,6 +52,49 @@ pub fn definition() -> Value {
     crd
 }
 
+/// The CRDs of `NebulaBackup`, `NebulaCronBackup` and `NebulaRestore`, as JSON.
+pub fn backup_definitions() -> [Value; 3] {
+    let transfer = |cluster| {
+        vec![
+            ("CLUSTER", cluster),
+            ("PHASE", ".status.phase"),
+            ("REASON", ".status.reason"),
+            ("DONE", ".status.done"),
+            ("SIZE", ".status.size"),
+            ("DURATION", ".status.duration"),
+            ("BACKUP", ".status.backupName"),
+        ]
+    };
+    let schedule = vec![
+        ("SCHEDULE", ".spec.schedule"),
+        ("PAUSE", ".spec.pause"),
+        ("LAST-BACKUP", ".status.lastBackup"),
+        ("LAST-SUCCESS", ".status.lastSuccessfulTime"),
+        ("MESSAGE", ".status.message"),
+    ];
+    let kinds = [
+        (NebulaBackup::crd(), transfer(".spec.config.clusterName")),
+        (NebulaCronBackup::crd(), schedule),
+        (NebulaRestore::crd(), transfer(".status.clusterName")),
+    ];
+    kinds.map(|(crd, columns)| {
+        let mut crd = json!(crd);
+        crd["spec"]["names"]["categories"] = json!([BACKUP_CATEGORY]);
+        let version = &mut crd["spec"]["versions"][0];
+        let columns = columns.into_iter().map(|(name, path)| column(name, path));
+        version["additionalPrinterColumns"] = columns.chain([age_column()]).collect();
+        let root = &mut version["schema"]["openAPIV3Schema"];
+        tidy(root);
+        if let Some(config) = root.pointer_mut("/properties/spec/properties/config") {
+            config["x-kubernetes-validations"] = json!([{
+                "rule": "self == oldSelf",
+                "message": "config cannot change; create another object",
+            }]);
+        }
+        crd
+    })
+}
+
 /// Refuses a misspelt value at `kubectl apply`. The fields stay strings in our types, so that an
 /// object that was stored with one can still be read.
 fn list_allowed_values(spec: &mut Value) {
@@ -66,9 +113,16 @@ fn list_allowed_values(spec: &mut Value) {
     service["properties"]["type"]["enum"] = json!(SERVICE_TYPES);
 }
 
+fn column(name: &str, path: &str) -> Value {
+    let kind = if path.ends_with("Time") { "date" } else { "string" };
+    json!({ "name": name, "type": kind, "jsonPath": path })
+}
+
+fn age_column() -> Value {
+    json!({ "name": "AGE", "type": "date", "jsonPath": ".metadata.creationTimestamp" })
+}
+
 fn columns() -> Value {
-    let column =
-        |name: &str, path: &str| json!({ "name": name, "type": "string", "jsonPath": path });
     let mut columns = vec![column("READY", r#".status.conditions[?(@.type=="Ready")].status"#)];
     for component in [Component::Graphd, Component::Metad, Component::Storaged] {
         let title = component.name().to_uppercase();
@@ -78,8 +132,7 @@ fn columns() -> Value {
             &format!(".status.{component}.workload.readyReplicas"),
         ));
     }
-    columns
-        .push(json!({ "name": "AGE", "type": "date", "jsonPath": ".metadata.creationTimestamp" }));
+    columns.push(age_column());
     let mut reason = column("REASON", r#".status.conditions[?(@.type=="Ready")].reason"#);
     reason["priority"] = json!(1);
     columns.push(reason);
@@ -168,10 +221,11 @@ mod tests {
             }
         }
         let mut found = Vec::new();
-        let crd = definition();
-        let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
-        assert!(root["properties"]["spec"]["properties"]["metad"].is_object());
-        undescribed("", root, &mut found);
+        for crd in [definition()].into_iter().chain(backup_definitions()) {
+            let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+            assert!(root["properties"]["spec"]["properties"].is_object());
+            undescribed("", root, &mut found);
+        }
         assert_eq!(found, [""; 0]);
     }
 }

@@ -25,6 +25,9 @@ pub struct Ledger {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(with = "Vec<i32>")]
     pub any_zone: BTreeSet<u32>,
+    /// The NebulaBackup for which hosts and volumes are held still, as namespace/name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<String>,
 }
 
 impl Ledger {

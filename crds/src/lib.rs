@@ -1,25 +1,33 @@
-//! The `NebulaCluster` resource: its types, defaults, validation and CRD. No I/O.
+//! `NebulaCluster` and the resources of its backups: types, defaults, validation and CRDs. No I/O.
 
 mod addons;
+mod backup;
 mod component;
 mod config;
+mod cron_backup;
 mod definition;
 mod duration;
 mod embedded;
 mod ledger;
 mod quantity;
+mod restore;
 mod spec;
 mod status;
+mod store;
 mod validate;
 
 pub use addons::*;
+pub use backup::*;
 pub use component::*;
 pub use config::Config;
-pub use definition::definition;
+pub use cron_backup::*;
+pub use definition::{BACKUP_CATEGORY, backup_definitions, definition};
 pub use duration::GoDuration;
 pub use embedded::{Embedded, LooseQuantity, Resources};
 pub use ledger::*;
 pub use quantity::{format_bytes, parse_quantity};
+pub use restore::*;
 pub use spec::*;
 pub use status::*;
+pub use store::*;
 pub use validate::Invalid;

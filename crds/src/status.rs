@@ -83,7 +83,7 @@ pub struct OperatorStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Condition {
-    /// Ready, Available, Progressing or Degraded.
+    /// Which aspect it is about.
     #[serde(rename = "type")]
     pub kind: String,
     /// True, False or Unknown.

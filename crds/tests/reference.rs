@@ -2,13 +2,19 @@
 
 use serde_json::Value;
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/api.md");
-const INTRODUCTION: &str = "\
+const OF_CLUSTERS: &str = "\
 # API reference
 
 `NebulaCluster`, `apps.nebula-graph.io/v1alpha1`, short name `nc`. This page is generated from the
 CRD by `NEBULA_REGENERATE=1 cargo test -p nebula-crds`. A field of type `object` with no table of its
 own is the Kubernetes type of that name, and is passed to the pod as it is.
+";
+const OF_BACKUPS: &str = "\
+# API reference of backups
+
+`NebulaBackup` (`nb`), `NebulaCronBackup` (`ncb`) and `NebulaRestore` (`nr`), in
+`apps.nebula-graph.io/v1alpha1`. This page is generated like [that of clusters](api.md).
+[Backups](backup.md) shows their use.
 ";
 
 /// The page's sections so far, each with the fields that it describes.
@@ -47,7 +53,7 @@ impl Page {
             format!("list of {}", self.kind(path, &field["items"]))
         } else if field["additionalProperties"].is_object() {
             format!("map of {}", self.kind(path, &field["additionalProperties"]))
-        } else if path.ends_with(".config") {
+        } else if path.starts_with("spec.") && path.ends_with(".config") {
             "map of flag values".into()
         } else if field["properties"].is_object() && !is_kubernetes {
             format!("[object](#{})", self.section(path, field).to_lowercase().replace('.', ""))
@@ -57,23 +63,32 @@ impl Page {
     }
 }
 
-#[test]
-fn the_reference_is_up_to_date() {
-    let crd = nebula_crds::definition();
+/// `prefix` gives what the titles of a CRD's sections begin with.
+fn check(file: &str, introduction: &str, crds: &[Value], prefix: fn(&Value) -> String) {
     let mut page = Page::default();
-    for root in ["spec", "status"] {
-        page.section(
-            root,
-            &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"][root],
-        );
+    for (crd, root) in crds.iter().flat_map(|crd| [(crd, "spec"), (crd, "status")]) {
+        let roots = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
+        page.section(&(prefix(crd) + root), &roots[root]);
     }
     let sections = page.0.iter().map(|(title, _, table)| format!("\n## {title}\n\n{table}"));
-    let text = INTRODUCTION.to_owned() + &sections.collect::<String>();
+    let text = introduction.to_owned() + &sections.collect::<String>();
+    let path = format!("{}/../docs/{file}", env!("CARGO_MANIFEST_DIR"));
     if std::env::var_os("NEBULA_REGENERATE").is_some() {
-        std::fs::write(PAGE, &text).unwrap();
+        std::fs::write(&path, &text).unwrap();
     }
     assert!(
-        std::fs::read_to_string(PAGE).unwrap() == text,
-        "docs/api.md is stale; run with NEBULA_REGENERATE=1"
+        std::fs::read_to_string(path).unwrap() == text,
+        "docs/{file} is stale; run with NEBULA_REGENERATE=1"
     );
+}
+
+#[test]
+fn the_reference_of_clusters_is_up_to_date() {
+    check("api.md", OF_CLUSTERS, &[nebula_crds::definition()], |_| String::new());
+}
+
+#[test]
+fn the_reference_of_backups_is_up_to_date() {
+    let kind = |crd: &Value| format!("{}.", crd["spec"]["names"]["kind"].as_str().unwrap());
+    check("api-backups.md", OF_BACKUPS, &nebula_crds::backup_definitions(), kind);
 }

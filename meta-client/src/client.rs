@@ -79,5 +79,11 @@ impl Client {
         transfer_leader(TransferLeaderRequest) -> Empty;
         get_flags(GetFlagsRequest) -> Flags;
         set_flags(SetFlagsRequest) -> SetFlagsReply;
+        set_writes_blocked(SetWritesBlockedRequest) -> Empty;
+        create_checkpoint(CreateCheckpointRequest) -> Empty;
+        rename_host(RenameHostRequest) -> Empty;
+        rename_zone(RenameZoneRequest) -> Empty;
+        get_text_search(Empty) -> TextSearch;
+        detach_text_search(Empty) -> Empty;
     }
 }

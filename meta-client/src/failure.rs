@@ -23,6 +23,7 @@ pub(crate) fn code_name(code: i32) -> String {
         LEADER_CHANGED => "LEADER_CHANGED",
         SPACE_NOT_FOUND => "SPACE_NOT_FOUND",
         ZONE_NOT_FOUND => "ZONE_NOT_FOUND",
+        -15 => "LISTENER_NOT_FOUND",
         -16 => "PART_NOT_FOUND",
         -17 => "KEY_NOT_FOUND",
         -2001 => "NO_HOSTS",

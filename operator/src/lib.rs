@@ -7,12 +7,15 @@
 //! ```
 //!
 //! A module imports only those that come before it here: `names` and `kind`, `desired`, `facts`,
-//! `render`, `plan`, `report`, `pass`, `live`, `controller`, `cli`.
+//! `render`, `plan`, `report`, `pass`, `live`, `store`, `job`, `transfer`, `backup`, `restore`,
+//! `schedule`, `controller`, `cli`.
 //!
 //! The library exists for this workspace's programs and tests. It is not an API.
 
 #![allow(missing_docs, reason = "nothing here is public beyond the workspace")]
 
+#[doc(hidden)]
+pub mod backup;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
@@ -21,6 +24,8 @@ pub mod controller;
 pub mod desired;
 #[doc(hidden)]
 pub mod facts;
+#[doc(hidden)]
+pub mod job;
 #[doc(hidden)]
 pub mod kind;
 #[doc(hidden)]
@@ -35,3 +40,11 @@ pub mod plan;
 pub mod render;
 #[doc(hidden)]
 pub mod report;
+#[doc(hidden)]
+pub mod restore;
+#[doc(hidden)]
+pub mod schedule;
+#[doc(hidden)]
+pub mod store;
+#[doc(hidden)]
+pub mod transfer;

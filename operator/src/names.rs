@@ -19,6 +19,12 @@ pub mod label {
     pub const HOSTNAME: &str = "kubernetes.io/hostname";
     /// On a pod: the start time of the container that was seen caught up.
     pub const CAUGHT_UP: &str = "nebula-graph.io/caught-up";
+    /// On a Job and its pods: the UID of the NebulaBackup or NebulaRestore that it works for.
+    pub const JOB_OWNER: &str = "nebula-graph.io/job-owner";
+    /// On a Job and its pods: which part of that work it does.
+    pub const JOB_STEP: &str = "nebula-graph.io/job-step";
+    /// On a NebulaBackup: the NebulaCronBackup that made it.
+    pub const CRON_BACKUP: &str = "apps.nebula-graph.io/cron-backup";
 }
 
 pub mod annotation {
@@ -57,7 +63,13 @@ pub mod annotation {
     pub const SHARD_NAMESPACES: &str = "nebula-graph.io/watch-namespaces";
     /// On a lease: its holder's `--nebula-object-selector`.
     pub const SHARD_SELECTOR: &str = "nebula-graph.io/object-selector";
+    /// On a cluster and its first claims: the UID of the NebulaRestore that made them.
+    pub const RESTORE: &str = "nebula-graph.io/restore";
+    /// On a cluster whose restore is not finished: `volumes` or `catalogue`.
+    pub const RESTORING: &str = "nebula-graph.io/restoring";
 
+    /// Set by users on a cluster: the other namespaces that may back it up, with commas between.
+    pub const ALLOW_BACKUPS_FROM: &str = "nebula-graph.io/allow-backups-from";
     /// Set by users on a StatefulSet or a cluster: each new value restarts its pods once.
     pub const RESTART_TIMESTAMP: &str = "nebula-graph.io/restart-timestamp";
     /// Set by `kubectl rollout restart` on a StatefulSet's pod template.
@@ -150,6 +162,13 @@ impl Names {
     pub fn selector(&self) -> String {
         format!("{MANAGED},{}={}", label::CLUSTER, self.cluster)
     }
+}
+
+/// Whether an object could have this name. One that goes into a request's path must, or it could
+/// lead out of its namespace.
+pub fn is_object_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c))
 }
 
 pub fn pod_name(cluster: &str, component: Component, ordinal: u32) -> String {

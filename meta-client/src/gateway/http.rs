@@ -1,14 +1,14 @@
-//! The daemons' HTTP endpoints: sizes and flags.
+//! The daemons' HTTP endpoints: sizes, flags and the renaming of hosts.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use http_body_util::{BodyExt, Limited};
-use hyper::{Method, Request, header};
+use hyper::{Method, Request, body::Bytes, header};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 
-use super::Routes;
-use crate::{Failure, FailureKind, proto::HttpEndpoint};
+use super::{Routes, requests::checked};
+use crate::{Failure, FailureKind, Host, proto::HttpEndpoint};
 
 const DEADLINE: Duration = Duration::from_secs(3);
 const MAX_BODY: usize = 1 << 20;
@@ -61,6 +61,18 @@ pub(super) async fn set_flags(
     }
 }
 
+/// Has the meta leader write `to` in place of `from`, first in the placement and then in the zones.
+pub(super) async fn replace_host(
+    routes: &Routes,
+    leader: &HttpEndpoint,
+    from: &Host,
+    to: &Host,
+) -> Result<(), Failure> {
+    let path =
+        format!("/replace?from={}:{}&to={}:{}", from.name, checked(from)?, to.name, checked(to)?);
+    exchange_bytes(routes, leader, Method::GET, &path, String::new()).await.map(drop)
+}
+
 async fn exchange(
     routes: &Routes,
     daemon: &HttpEndpoint,
@@ -68,6 +80,17 @@ async fn exchange(
     path: &str,
     body: String,
 ) -> Result<Value, Failure> {
+    let body = exchange_bytes(routes, daemon, method, path, body).await?;
+    serde_json::from_slice(&body).map_err(Failure::bad_reply)
+}
+
+async fn exchange_bytes(
+    routes: &Routes,
+    daemon: &HttpEndpoint,
+    method: Method,
+    path: &str,
+    body: String,
+) -> Result<Bytes, Failure> {
     let request = Request::builder()
         .method(method)
         .uri(path)
@@ -90,7 +113,7 @@ async fn exchange(
                 ..Failure::of(FailureKind::Refused, message)
             });
         }
-        serde_json::from_slice(&body).map_err(Failure::bad_reply)
+        Ok(body)
     };
     // The connection ends when the sender is dropped, and its errors reach the sender.
     let (answer, _) = tokio::time::timeout(DEADLINE, async { tokio::join!(answer, connection) })

@@ -5,9 +5,11 @@ mod leader;
 mod members;
 #[cfg(test)]
 mod recorded;
+mod rename;
 mod replies;
 mod requests;
 mod routes;
+mod text_search;
 pub(crate) mod tls;
 mod topology;
 
@@ -24,7 +26,7 @@ use tokio::sync::Mutex;
 use tonic::{Request, Response, Status};
 
 use crate::{
-    failure::ZONE_NOT_FOUND,
+    failure::{SPACE_NOT_FOUND, ZONE_NOT_FOUND},
     proto::{meta_admin_server::MetaAdmin, *},
     thrift::Reply,
 };
@@ -34,6 +36,8 @@ const RAFT_PORT: i32 = 1;
 const READ_DEADLINE: Duration = Duration::from_secs(3);
 /// A storaged checks five times, five seconds apart, that another host took over.
 const TRANSFER_DEADLINE: Duration = Duration::from_secs(30);
+/// A checkpoint first writes the memtables to disk, which can be hundreds of megabytes.
+const CHECKPOINT_DEADLINE: Duration = Duration::from_secs(50);
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -191,6 +195,50 @@ impl MetaAdmin for Gateway {
         let rejected = http::set_flags(&routes, &daemon, &values).await?;
         Ok(Response::new(SetFlagsReply { rejected }))
     }
+
+    async fn set_writes_blocked(&self, request: Request<SetWritesBlockedRequest>) -> Answer<Empty> {
+        let SetWritesBlockedRequest { host, spaces, blocked } = request.into_inner();
+        let host = required(host, "host")?;
+        let mut connection = self.routes_to(&host).await?.thrift(&host, ADMIN_PORT).await?;
+        for request in spaces.into_iter().map(|space| requests::block_writes(space, blocked)) {
+            let reply = connection.call(request.method, &request.body, READ_DEADLINE).await?;
+            match replies::check_code(&reply, request.method) {
+                Err(failure) if failure.code == SPACE_NOT_FOUND && !blocked => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn create_checkpoint(&self, request: Request<CreateCheckpointRequest>) -> Answer<Empty> {
+        let CreateCheckpointRequest { host, space, name } = request.into_inner();
+        let order = requests::create_checkpoint(space, &name)?;
+        let reply = self.ask_admin(&required(host, "host")?, &order, CHECKPOINT_DEADLINE).await?;
+        replies::check_checkpoint(&reply)?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn rename_host(&self, request: Request<RenameHostRequest>) -> Answer<Empty> {
+        let RenameHostRequest { from, to, metad_http_port } = request.into_inner();
+        let (from, to, routes) = (required(from, "from")?, required(to, "to")?, self.routes());
+        let mut meta = Meta { routes: &routes, kept: self.leader.lock().await };
+        rename::host(&mut meta, &from, &to, metad_http_port).await?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn rename_zone(&self, request: Request<RenameZoneRequest>) -> Answer<Empty> {
+        let RenameZoneRequest { from, to } = request.into_inner();
+        self.tell_meta(&requests::rename_zone(&from, &to)).await
+    }
+
+    async fn get_text_search(&self, _: Request<Empty>) -> Answer<TextSearch> {
+        Ok(Response::new(self.read_text_search().await?))
+    }
+
+    async fn detach_text_search(&self, _: Request<Empty>) -> Answer<Empty> {
+        self.detach_from_text_search().await?;
+        Ok(Response::new(Empty {}))
+    }
 }
 
 /// Runs every decoder on `message` and returns their failures.
@@ -217,6 +265,11 @@ pub fn decode_every_way(message: Vec<u8>, method: &str, sequence: i32) -> Vec<Fa
         replies::replica_state(&reply).err(),
         replies::led_partitions(&reply).err(),
         replies::check_transfer(&reply).err(),
+        replies::check_checkpoint(&reply).err(),
+        replies::space_ids(&reply).err(),
+        replies::has_listeners(&reply).err(),
+        replies::has_text_service(&reply).err(),
+        replies::text_indexes(&reply).err(),
     ];
     failures.into_iter().flatten().collect()
 }

@@ -122,6 +122,60 @@ fn requests_are_byte_for_byte_those_that_metad_took() {
     assert!(compared > 200, "only {compared} requests were compared");
 }
 
+/// Checks that a request is the recorded one of that name, and returns the recorded reply.
+fn reply_to(name: &str, request: &Request) -> Reply {
+    let lines = include_str!("../../recordings/backup.jsonl").lines();
+    let mut all = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let exchange = all.find(|exchange| exchange["name"] == name).unwrap();
+    let recorded = hex::decode(text(&exchange["request_hex"])).unwrap();
+    let sequence =
+        i32::from_be_bytes(recorded[12 + request.method.len()..][..4].try_into().unwrap());
+    assert_eq!(request.body.call(request.method, sequence), recorded, "{name}");
+    Reply::parse(message(&exchange), request.method, sequence).unwrap()
+}
+
+#[test]
+fn the_calls_of_backups_and_restores_are_as_recorded() {
+    for (name, request, code) in [
+        ("block", requests::block_writes(1, true), 0),
+        ("unblock", requests::block_writes(1, false), 0),
+        ("unblock-unknown-space", requests::block_writes(9, false), -5),
+        ("remove-listener", requests::remove_listeners(1), 0),
+        ("sign-out", requests::sign_out_of_text_service(), 0),
+        ("rename-zone", requests::rename_zone("zone-c", "zone-d"), 0),
+        ("rename-unknown-zone", requests::rename_zone("zone-c", "zone-e"), -14),
+    ] {
+        let outcome = replies::check_code(&reply_to(name, &request), name);
+        assert_eq!(outcome.map_or_else(|failure| failure.code, |()| 0), code, "{name}");
+    }
+    let checkpoint = |name, space| {
+        replies::check_checkpoint(&reply_to(
+            name,
+            &requests::create_checkpoint(space, "demo-backup").unwrap(),
+        ))
+    };
+    assert!(checkpoint("checkpoint", 1).is_ok());
+    assert_eq!(checkpoint("checkpoint-unknown-space", 9).unwrap_err().code, -5);
+    for (prefix, has_any) in [("", true), ("no-", false)] {
+        let listeners = reply_to(&format!("{prefix}listeners"), &requests::list_listeners(1));
+        let services = reply_to(&format!("{prefix}services"), &requests::list_text_services());
+        assert_eq!(replies::has_listeners(&listeners).unwrap(), has_any);
+        assert_eq!(replies::has_text_service(&services).unwrap(), has_any);
+    }
+    assert!(
+        replies::text_indexes(&reply_to("indexes", &requests::list_text_indexes()))
+            .unwrap()
+            .is_empty()
+    );
+}
+
+#[test]
+fn a_checkpoints_name_cannot_lead_out_of_its_folder() {
+    for name in ["", "..", "a/b"] {
+        assert!(requests::create_checkpoint(1, name).is_err(), "{name}");
+    }
+}
+
 #[test]
 fn no_error_code_or_exception_reads_as_success() {
     for exchange in exchanges() {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::requests::{JOB_ACROSS_ZONES, JOB_LEADERS, JOB_WITHIN_ZONES};
 use crate::{
-    failure::{JOB_SUBMITTED, code_name},
+    failure::{JOB_SUBMITTED, SPACE_NOT_FOUND, code_name},
     proto::*,
     thrift::{
         Reply, Value,
@@ -70,6 +70,11 @@ pub(super) fn members(reply: &Reply) -> Result<(Vec<Host>, String)> {
     Ok((members, version.to_owned()))
 }
 
+/// The zone that metad makes for a host that is registered without one.
+pub(super) fn own_zone_of(host: &Host) -> String {
+    format!("default_zone_{}_{}", host.name, host.port)
+}
+
 /// Zones are the authority on registration: a listing of hosts can omit a registered one.
 pub(super) fn zones(reply: &Reply, table: &mut HostTable) -> Result<()> {
     for zone in payload(reply)?.items()? {
@@ -79,7 +84,7 @@ pub(super) fn zones(reply: &Reply, table: &mut HostTable) -> Result<()> {
             let member = host(member?)?;
             // A zone without hosts lists one with no name.
             if !member.name.is_empty() {
-                let own_zone = name == format!("default_zone_{}_{}", member.name, member.port);
+                let own_zone = name == own_zone_of(&member);
                 let entry = table.entry(member);
                 (entry.zone, entry.own_zone) = (Some(name.to_owned()), own_zone);
             }
@@ -261,4 +266,29 @@ pub(super) fn check_transfer(reply: &Reply) -> Result<()> {
         None => Ok(()),
         Some(failed) => Err(Failure::refused("transLeader", failed?.field(1)?.i32()?)),
     }
+}
+
+/// A storaged that lacks the space reports success, with no checkpoint in its list.
+pub(super) fn check_checkpoint(reply: &Reply) -> Result<()> {
+    check_code(reply, "createCheckpoint")?;
+    match reply.response()?.field(2)?.items()?.next() {
+        Some(_) => Ok(()),
+        None => Err(Failure::refused("createCheckpoint", SPACE_NOT_FOUND)),
+    }
+}
+
+pub(super) fn space_ids(reply: &Reply) -> Result<Vec<i32>> {
+    payload(reply)?.items()?.map(|space| space?.field(1)?.field(1)?.i32()).collect()
+}
+
+pub(super) fn has_listeners(reply: &Reply) -> Result<bool> {
+    Ok(payload(reply)?.items()?.next().is_some())
+}
+
+pub(super) fn has_text_service(reply: &Reply) -> Result<bool> {
+    Ok(payload(reply)?.entries()?.next().is_some())
+}
+
+pub(super) fn text_indexes(reply: &Reply) -> Result<Vec<String>> {
+    payload(reply)?.entries()?.map(|index| Ok(index?.0.text()?.to_owned())).collect()
 }

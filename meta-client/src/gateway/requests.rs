@@ -5,6 +5,8 @@ use crate::{Failure, Host, proto::PartitionRef, thrift::Struct};
 pub(super) const JOB_WITHIN_ZONES: i32 = 6;
 pub(super) const JOB_LEADERS: i32 = 9;
 pub(super) const JOB_ACROSS_ZONES: i32 = 10;
+/// The only kind of listener, and of external service.
+const ELASTICSEARCH: i32 = 1;
 
 /// One call.
 pub(super) struct Request {
@@ -26,7 +28,7 @@ fn fields() -> Struct {
 }
 
 /// metad aborts on a job parameter whose port is not a number, so no name may shift the colon.
-fn checked(host: &Host) -> Result<u16, Failure> {
+pub(super) fn checked(host: &Host) -> Result<u16, Failure> {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
     u16::try_from(host.port)
         .ok()
@@ -132,4 +134,43 @@ pub(super) fn transfer_leader(partition: PartitionRef, to: &Host) -> Result<Requ
     let body =
         fields().i32(1, partition.space).i32(2, partition.partition).nested(3, &address(to)?);
     Ok(write("transLeader", body))
+}
+
+// Spaces go one to a call: a storaged stops at the first that it lacks.
+pub(super) fn block_writes(space: i32, blocked: bool) -> Request {
+    write("blockingWrites", fields().list_of_one_i32(1, space).i32(2, if blocked { 1 } else { 2 }))
+}
+
+/// The name becomes a folder, and storaged first deletes whatever is there.
+pub(super) fn create_checkpoint(space: i32, name: &str) -> Result<Request, Failure> {
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        return Err(Failure::bad_request(
+            "a checkpoint's name has only letters, digits and dashes",
+        ));
+    }
+    Ok(write("createCheckpoint", fields().list_of_one_i32(1, space).text(2, name)))
+}
+
+pub(super) fn rename_zone(from: &str, to: &str) -> Request {
+    write("renameZone", fields().text(1, from).text(2, to))
+}
+
+pub(super) fn list_listeners(space: i32) -> Request {
+    read("listListener", fields().i32(1, space))
+}
+
+pub(super) fn remove_listeners(space: i32) -> Request {
+    write("removeListener", fields().i32(1, space).i32(2, ELASTICSEARCH))
+}
+
+pub(super) fn list_text_indexes() -> Request {
+    read("listFTIndexes", fields())
+}
+
+pub(super) fn list_text_services() -> Request {
+    read("listServiceClients", fields().i32(1, ELASTICSEARCH))
+}
+
+pub(super) fn sign_out_of_text_service() -> Request {
+    write("signOutService", fields().i32(1, ELASTICSEARCH))
 }

@@ -28,6 +28,10 @@ impl Struct {
         values.iter().fold(list, |list, value| list.sized(value))
     }
 
+    pub(crate) fn list_of_one_i32(self, id: i16, value: i32) -> Self {
+        self.field(LIST, id).raw(&[I32]).length(1).raw(&value.to_be_bytes())
+    }
+
     pub(crate) fn list_of_one(self, id: i16, value: &Self) -> Self {
         self.field(LIST, id).raw(&[STRUCT]).length(1).closed(value)
     }

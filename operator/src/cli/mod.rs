@@ -27,12 +27,15 @@ struct Cli {
 enum Command {
     /// Run the operator against the cluster that kubectl would use.
     Run(Box<run::RunArgs>),
-    /// Print the NebulaCluster CRD.
+    /// Print the CRDs.
     Crds,
     /// Check NebulaCluster manifests and print their objects, with no cluster.
     Render(render::RenderArgs),
     /// Serve the MetaAdmin gRPC service for one cluster on a socket.
     MetaGateway(Box<gateway::GatewayArgs>),
+    /// The program in the Jobs of backups and restores.
+    #[command(hide = true)]
+    Job { task: Vec<String> },
 }
 
 pub fn main() -> ExitCode {
@@ -40,7 +43,11 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command.unwrap_or_else(|| Command::Run(Box::new(cli.run))) {
         Command::Run(arguments) => block_on(run::run(*arguments)),
         Command::MetaGateway(arguments) => block_on(gateway::run(*arguments)),
-        Command::Crds => to_yaml(&[nebula_crds::definition()]).and_then(|yaml| print(&yaml)),
+        Command::Crds => to_yaml(&all_definitions()).and_then(|yaml| print(&yaml)),
+        Command::Job { task } => match crate::job::program::main(&task.concat()) {
+            Ok(code) => return code,
+            Err(error) => Err(error),
+        },
         Command::Render(arguments) => render::run(arguments).and_then(|yaml| print(&yaml)),
     };
     match outcome {
@@ -50,6 +57,11 @@ pub fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// The CRD of NebulaCluster, and then those of the backup kinds.
+pub fn all_definitions() -> Vec<serde_json::Value> {
+    [nebula_crds::definition()].into_iter().chain(nebula_crds::backup_definitions()).collect()
 }
 
 /// One thread is enough, because passes mostly wait. It also saves memory: the allocator keeps an

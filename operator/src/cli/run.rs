@@ -43,6 +43,9 @@ pub(super) struct RunArgs {
     /// Who picks the user and group ids of the clusters' pods.
     #[arg(long, default_value = "auto", value_name = "WHO")]
     pod_user_ids: UserIds,
+    /// The image of the Jobs that back up and restore. Default: that of the operator's own pod.
+    #[arg(long, value_name = "IMAGE")]
+    backup_image: Option<String>,
 
     /// Where to serve /metrics, or 0 for nowhere.
     #[arg(long, default_value = ":8080", value_parser = bind_address, value_name = "ADDRESS")]
@@ -198,6 +201,8 @@ pub(super) async fn run(arguments: RunArgs) -> anyhow::Result<()> {
         election,
         metrics_address: arguments.metrics_bind_address.0,
         probe_address: arguments.health_probe_bind_address.0,
+        backup_image: arguments.backup_image.filter(|image| !image.is_empty()),
+        pod_name: host,
         gateways,
     };
     controller::run(client, options).await

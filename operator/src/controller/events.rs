@@ -1,18 +1,15 @@
-//! Kubernetes events. One that cannot be written never fails a pass.
+//! The events of a cluster.
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use nebula_crds::Finding;
-use serde_json::json;
 
 use crate::{
-    live::{Shared, fold::ClusterObject},
+    live::{Shared, events::publish, fold::ClusterObject},
     plan::List,
 };
 
-const LONGEST_NOTE: usize = 1000;
+const KIND: &str = "NebulaCluster";
 
 /// One event for each kind of action, so that deleting 500 claims is one event too.
 pub(super) async fn publish_actions(
@@ -25,7 +22,7 @@ pub(super) async fn publish_actions(
         kinds.entry(*kind).or_default().0.push(description.clone());
     }
     for (kind, descriptions) in kinds {
-        publish(shared, cluster, "Normal", kind, descriptions.to_string()).await;
+        publish(shared, (KIND, &cluster.metadata), "Normal", kind, descriptions.to_string()).await;
     }
 }
 
@@ -38,44 +35,6 @@ pub(super) async fn publish_finding(shared: &Shared, cluster: &ClusterObject, fi
         (_, "Paused" | "Suspended" | "NotAdopted" | "SizeUnknown") => "Normal",
         _ => return,
     };
-    publish(shared, cluster, kind, &finding.reason, finding.message.clone()).await;
-}
-
-async fn publish(
-    shared: &Shared,
-    cluster: &ClusterObject,
-    kind: &str,
-    reason: &str,
-    mut note: String,
-) {
-    let meta = &cluster.metadata;
-    note.truncate(note.floor_char_boundary(LONGEST_NOTE));
-    let event = json!({
-        "apiVersion": "events.k8s.io/v1",
-        "kind": "Event",
-        "metadata": { "generateName": meta.name.as_ref().map(|name| format!("{name}-")) },
-        "eventTime": MicroTime(Timestamp::now()),
-        "type": kind,
-        "reason": reason,
-        "action": "Reconcile",
-        "note": note,
-        "reportingController": "nebula-graph.io/operator",
-        "reportingInstance": "nebula-operator",
-        "regarding": {
-            "apiVersion": "apps.nebula-graph.io/v1alpha1",
-            "kind": "NebulaCluster",
-            "namespace": meta.namespace,
-            "name": meta.name,
-            "uid": meta.uid,
-        },
-    });
-    let path = format!(
-        "/apis/events.k8s.io/v1/namespaces/{}/events",
-        meta.namespace.as_deref().unwrap_or_default()
-    );
-    if (shared.may_write)()
-        && let Err(error) = shared.api.post(&path, &event).await
-    {
-        tracing::debug!("cannot write an event: {error}");
-    }
+    publish(shared, (KIND, &cluster.metadata), kind, &finding.reason, finding.message.clone())
+        .await;
 }

@@ -26,6 +26,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
+use super::backup_summary::{Summary, records};
 use crate::{
     desired::Desired,
     facts::{Catalogue, Observed},
@@ -53,6 +54,12 @@ const FAILED_JOBS: Series =
     ("nebula_cluster_failed_jobs", "Spaces whose newest data job failed or is being tried again");
 const OPERATION_AGE: Series =
     ("nebula_cluster_operation_age_seconds", "For how long Progressing has been True, or 0");
+const LAST_GOOD_BACKUP: Series = (
+    "nebula_backup_last_success_timestamp_seconds",
+    "When the newest good backup began, or 0 if there is none",
+);
+const BACKUP_FAILED: Series =
+    ("nebula_backup_last_failed", "Whether the newest backup that has ended has failed");
 
 /// A metric's name and help.
 type Series = (&'static str, &'static str);
@@ -67,11 +74,15 @@ pub struct Metrics {
     meta_calls: Family<Labels, Counter>,
     leader: Gauge,
     clusters: Clusters,
+    backups: Clusters,
 }
 
 /// Each cluster's samples are replaced whole, so a series disappears when its finding or host does.
-#[derive(Clone, Debug, Default)]
-struct Clusters(Arc<Mutex<BTreeMap<Key, Samples>>>);
+#[derive(Clone, Debug)]
+struct Clusters {
+    series: &'static [Series],
+    samples: Arc<Mutex<BTreeMap<Key, Samples>>>,
+}
 
 impl Default for Metrics {
     fn default() -> Self {
@@ -82,9 +93,21 @@ impl Default for Metrics {
             durations: Histogram::new(exponential_buckets(0.001, 4.0, 9)),
             meta_calls: Family::default(),
             leader: Gauge::default(),
-            clusters: Clusters::default(),
+            clusters: Clusters::of(&[
+                CONDITION,
+                FINDING,
+                PODS,
+                HOSTS,
+                TO_MOVE,
+                SHORT,
+                SKEW,
+                FAILED_JOBS,
+                OPERATION_AGE,
+            ]),
+            backups: Clusters::of(&[LAST_GOOD_BACKUP, BACKUP_FAILED]),
         };
         metrics.registry.register_collector(Box::new(metrics.clusters.clone()));
+        metrics.registry.register_collector(Box::new(metrics.backups.clone()));
         let registry = metrics.registry.sub_registry_with_prefix("nebula_operator");
         registry.register("reconciles", "Passes over a cluster", metrics.passes.clone());
         registry.register(
@@ -147,6 +170,21 @@ impl Metrics {
 
     pub(super) fn forget_cluster(&self, key: &Key) {
         self.clusters.lock().remove(key);
+    }
+
+    /// Replaces the samples of the backups in `namespace`, or in all.
+    pub(super) fn set_backups(&self, namespace: Option<&str>, backups: &BTreeMap<Key, Summary>) {
+        let mut all = self.backups.lock();
+        all.retain(|key, _| namespace.is_some_and(|own| key.0 != own));
+        for ([namespace, cluster, schedule], record) in records(backups) {
+            let last_good = record.last_good.map_or(0, Timestamp::as_second) as f64;
+            let has_failed = record.last_ended.is_some_and(|(_, has_failed)| has_failed);
+            let labels = vec![("schedule", schedule)];
+            all.entry((namespace, cluster)).or_default().extend([
+                (LAST_GOOD_BACKUP, labels.clone(), last_good),
+                (BACKUP_FAILED, labels, has_failed.into()),
+            ]);
+        }
     }
 
     /// What could not be read has no sample, rather than a zero.
@@ -240,17 +278,19 @@ fn of_catalogue(catalogue: &Catalogue, status: &NebulaClusterStatus) -> Samples 
 }
 
 impl Clusters {
+    fn of(series: &'static [Series]) -> Self {
+        Self { series, samples: Arc::default() }
+    }
+
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Key, Samples>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.samples.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Collector for Clusters {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let clusters = self.lock();
-        for series in
-            [CONDITION, FINDING, PODS, HOSTS, TO_MOVE, SHORT, SKEW, FAILED_JOBS, OPERATION_AGE]
-        {
+        for &series in self.series {
             let mut family =
                 encoder.encode_descriptor(series.0, series.1, None, MetricType::Gauge)?;
             for ((namespace, name), samples) in clusters.iter() {

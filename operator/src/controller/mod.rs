@@ -1,6 +1,8 @@
 //! Runs the operator: wins the lease, fills the caches, and gives each cluster a task of its own,
 //! so that a metad that never answers delays no other cluster.
 
+mod backup_summary;
+mod backups;
 pub mod election;
 mod endpoints;
 mod events;
@@ -31,6 +33,9 @@ pub struct Options {
     pub election: Option<Election>,
     pub metrics_address: Option<SocketAddr>,
     pub probe_address: Option<SocketAddr>,
+    /// The image of backup Jobs, if it is not that of the operator's own pod.
+    pub backup_image: Option<String>,
+    pub pod_name: String,
     /// Clusters whose gateway runs elsewhere.
     pub gateways: BTreeMap<Key, nebula_meta_client::Client>,
 }

@@ -23,9 +23,9 @@ use kube::{
 };
 use nebula_crds::NebulaCluster;
 use serde::de::DeserializeOwned;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
-use super::{Metrics, Options, worker::Worker};
+use super::{Metrics, Options, backups, worker::Worker};
 use crate::{
     facts::{Budget, Node},
     kind::Kind,
@@ -47,18 +47,11 @@ const WATCHED_BY_METADATA: [Kind; 6] = [
     Kind::RoleBinding,
     Kind::Deployment,
 ];
-/// The official operator's other kinds, by group.
-const UNSUPPORTED: [(&str, &str); 4] = [
-    ("apps.nebula-graph.io", "NebulaBackup"),
-    ("apps.nebula-graph.io", "NebulaCronBackup"),
-    ("apps.nebula-graph.io", "NebulaRestore"),
-    ("autoscaling.nebula-graph.io", "NebulaAutoscaler"),
-];
 /// A page of whole pods is the largest thing that the operator ever holds.
-const PAGE_SIZE: u32 = 100;
+pub(super) const PAGE_SIZE: u32 = 100;
 
 /// Is dropped when its watch has listed everything.
-type Syncing = mpsc::Sender<()>;
+pub(super) type Syncing = mpsc::Sender<()>;
 
 fn scopes(options: &Options) -> Vec<Option<&str>> {
     match options.selection.namespaces.as_slice() {
@@ -110,6 +103,7 @@ pub(super) async fn run(
 ) -> anyhow::Result<()> {
     let cache = &shared.cache;
     let (syncing, mut synced) = mpsc::channel(1);
+    let (announce_synced, is_synced) = watch::channel(false);
     let mut watches: FuturesUnordered<BoxFuture<'_, ()>> = FuturesUnordered::new();
     for namespace in scopes(options) {
         let scope = Scope { client, namespace, cache };
@@ -122,9 +116,7 @@ pub(super) async fn run(
         );
         watches.push(scope.owned::<ConfigMap>(Kind::ConfigMap, (), syncing.clone()).boxed());
         watches.push(scope.budgets(syncing.clone()).boxed());
-        for (group, kind) in UNSUPPORTED {
-            watches.push(scope.unsupported(group, kind).boxed());
-        }
+        watches.push(scope.unsupported("autoscaling.nebula-graph.io", "NebulaAutoscaler").boxed());
         for kind in WATCHED_BY_METADATA {
             watches.push(scope.metadata(kind, syncing.clone()).boxed());
         }
@@ -132,12 +124,15 @@ pub(super) async fn run(
     if may_read_nodes {
         watches.push(nodes(client, cache, syncing.clone()).boxed());
     }
-    drop(syncing);
+    let all = scopes(options).into_iter().map(|namespace| Scope { client, namespace, cache });
+    watches
+        .push(backups::run(all.collect(), options, (&shared, metrics), syncing, is_synced).boxed());
 
     // No pass starts until every cache is full, or it would take an object that is not listed yet
     // for a missing one.
     let clusters = async {
         synced.recv().await;
+        announce_synced.send_replace(true);
         tracing::info!("watching NebulaClusters");
         let each = scopes(options)
             .into_iter()
@@ -150,7 +145,7 @@ pub(super) async fn run(
 }
 
 /// Calls `handle` with each event, and logs a failure once rather than at each retry.
-async fn follow<K>(
+pub(super) async fn follow<K>(
     api: kube::Api<K>,
     selector: &str,
     mut syncing: Option<Syncing>,
@@ -162,27 +157,25 @@ async fn follow<K>(
     let config = watcher::Config::default().labels(selector).page_size(PAGE_SIZE);
     let mut events = watcher::watcher(api, config).default_backoff().boxed();
     while let Some(event) = events.next().await {
-        match &event {
-            Ok(Event::InitDone) => drop(syncing.take()),
-            Err(error) if !failing => {
-                tracing::warn!("cannot watch {what}, and will keep trying: {}", chain(error))
-            }
-            _ => {}
+        if let Some(error) = event.as_ref().err().filter(|_| !failing) {
+            tracing::warn!("cannot watch {what}, and will keep trying: {}", chain(error));
         }
+        let is_full = matches!(event, Ok(Event::InitDone));
         failing = event.is_err() || (failing && matches!(event, Ok(Event::Init)));
         event.map(&mut handle).ok();
+        syncing.take_if(|_| is_full);
     }
 }
 
 #[derive(Clone, Copy)]
-struct Scope<'a> {
+pub(super) struct Scope<'a> {
     client: &'a kube::Client,
-    namespace: Option<&'a str>,
-    cache: &'a Cache,
+    pub(super) namespace: Option<&'a str>,
+    pub(super) cache: &'a Cache,
 }
 
 impl Scope<'_> {
-    fn api<K: Namespaced>(self, resource: &K::DynamicType) -> kube::Api<K> {
+    pub(super) fn api<K: Namespaced>(self, resource: &K::DynamicType) -> kube::Api<K> {
         match self.namespace {
             Some(namespace) => K::in_namespace(self.client.clone(), namespace, resource),
             None => kube::Api::all_with(self.client.clone(), resource),
@@ -227,7 +220,7 @@ impl Scope<'_> {
 
     /// Watches the official kinds that we do not handle, so that status can warn that nothing acts
     /// on them.
-    async fn unsupported(self, group: &str, kind: &'static str) {
+    pub(super) async fn unsupported(self, group: &str, kind: &'static str) {
         let api = self.api::<Metadata>(&ApiResource::from_gvk(&GroupVersionKind::gvk(
             group, "v1alpha1", kind,
         )));
@@ -242,7 +235,7 @@ impl Scope<'_> {
                     let key = key_of(&object.metadata);
                     if known.insert(key.clone()) {
                         tracing::warn!(
-                            "{kind} {}/{} is not supported, and nothing acts on it",
+                            "{kind} {}/{} is of a kind that is off or not supported, and nothing acts on it",
                             key.0,
                             key.1
                         );
@@ -294,7 +287,7 @@ impl Scope<'_> {
 }
 
 /// kube has one constructor for typed kinds and another for dynamic ones.
-trait Namespaced: Resource + Sized {
+pub(super) trait Namespaced: Resource + Sized {
     fn in_namespace(
         client: kube::Client,
         namespace: &str,

@@ -24,6 +24,7 @@ pub(crate) use placement::scheduler;
 pub use revision::digest;
 pub use settings::{RunAs, Settings, UserIds};
 pub use tls::mounts_server_certificates;
+pub(crate) use tls::uses_tls;
 
 use crate::{
     kind::ObjectKey,
@@ -54,6 +55,24 @@ impl<T> IndexMut<Component> for PerComponent<T> {
     }
 }
 
+/// What a restore is still at work on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Restoring {
+    /// The volumes are being filled, so no daemon may run.
+    Volumes,
+    /// The hosts are being renamed, so only metad may run. A storaged erases every partition that
+    /// the catalogue does not list under its name.
+    Catalogue,
+}
+
+impl Restoring {
+    /// From the annotation. A value that we do not know must not let a daemon start.
+    pub fn of(value: Option<&String>) -> Option<Self> {
+        value.filter(|value| !value.is_empty()).map(|value| value.parse().unwrap_or(Self::Volumes))
+    }
+}
+
 #[derive(Debug)]
 pub struct Desired {
     pub names: Names,
@@ -65,6 +84,7 @@ pub struct Desired {
     pub zones: Vec<String>,
     pub adopt: bool,
     pub stop_jobs: bool,
+    pub restoring: Option<Restoring>,
     pub allowed_version: Option<String>,
     pub restart_timestamp: Option<String>,
     pub components: PerComponent<DesiredComponent>,
@@ -122,6 +142,7 @@ impl Desired {
             zones: spec.zones(),
             adopt: settings.adopt_all || annotated(annotation::ADOPT).as_deref() == Some("true"),
             stop_jobs: annotated(annotation::STOP_JOBS).as_deref() == Some("true"),
+            restoring: Restoring::of(cluster.annotations().get(annotation::RESTORING)),
             allowed_version: annotated(annotation::ALLOW_VERSION),
             restart_timestamp: annotated(annotation::RESTART_TIMESTAMP),
             objects: BTreeMap::new(),

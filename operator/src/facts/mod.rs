@@ -25,6 +25,7 @@ use nebula_crds::{Component, NebulaClusterStatus};
 pub use node::{Node, Nodes};
 pub use object::{Budget, FlagFiles, Object, ZoneMap};
 pub use pod::{Pod, PodState, Revision};
+pub(crate) use pod::{daemon, flag};
 pub use workload::Workload;
 
 use crate::{
@@ -106,6 +107,8 @@ pub struct Observed {
     pub nodes: Option<Arc<Nodes>>,
     /// The disruption budgets in the namespace that are not the operator's.
     pub foreign_budgets: Vec<Budget>,
+    /// The NebulaBackups that ask for the cluster to be held still, as namespace/name, oldest first.
+    pub backups: Vec<String>,
     /// The error says why metad could not be read.
     pub meta: Result<Catalogue, String>,
     pub timers: Timers,
@@ -145,7 +148,7 @@ pub struct Extra {
     pub raft: Raft,
     /// The space and id of each partition that a storaged leads, by ordinal.
     pub led: BTreeMap<u32, BTreeSet<(i32, i32)>>,
-    /// The official operator's backups, restores and autoscalers in the namespace. Always read.
+    /// The objects in the namespace that nothing acts on, each with its kind. Always read.
     pub unsupported: BTreeSet<String>,
     /// The run-time flags of each ready pod.
     pub flags: BTreeMap<(Component, u32), BTreeMap<String, String>>,

@@ -157,7 +157,7 @@ impl Pod {
     }
 }
 
-pub(super) fn daemon(spec: Option<&PodSpec>, component: Component) -> Option<&Container> {
+pub(crate) fn daemon(spec: Option<&PodSpec>, component: Component) -> Option<&Container> {
     spec?.containers.iter().find(|container| container.name == component.name())
 }
 
@@ -167,7 +167,7 @@ pub(super) fn port(container: Option<&Container>, name: &str) -> Option<u16> {
 }
 
 /// Our flags are one to an argument. The official operator puts them all in one shell string.
-pub(super) fn flag(daemon: Option<&Container>, prefix: &str) -> Option<String> {
+pub(crate) fn flag(daemon: Option<&Container>, prefix: &str) -> Option<String> {
     let daemon = daemon?;
     let script = daemon
         .command

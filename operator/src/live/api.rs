@@ -47,6 +47,11 @@ impl ApiError {
         matches!(self.code, 0 | 429 | 500..)
     }
 
+    /// Whether an object could not be created because its namespace is being deleted, or is gone.
+    pub fn is_about_a_deleted_namespace(&self) -> bool {
+        self.code == 404 || self.message.contains("because it is being terminated")
+    }
+
     fn unanswered(message: impl ToString) -> Self {
         Self { code: 0, message: message.to_string() }
     }

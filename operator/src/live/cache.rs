@@ -5,10 +5,14 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio::sync::{Notify, watch};
 
-use super::fold::{ClusterObject, Fold, Slot};
+use super::{
+    Link,
+    fold::{ClusterObject, Fold, Slot},
+};
 use crate::{
     facts::{Budget, Node, Nodes, Objects},
     kind::Kind,
@@ -16,6 +20,9 @@ use crate::{
 
 /// A cluster's namespace and name.
 pub type Key = (String, String);
+
+/// The backups that ask for a cluster to be held still, each with that cluster and its own creation.
+pub type Asks = BTreeMap<Key, (Key, Timestamp)>;
 
 /// Where a new version of an object comes from.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,11 +47,13 @@ struct State {
     foreign_budgets: BTreeMap<String, BTreeMap<String, Budget>>,
     /// The objects of each unsupported kind.
     unsupported: BTreeMap<&'static str, BTreeSet<Key>>,
+    asks_for_holds: Asks,
 }
 
 #[derive(Default)]
 struct Entry {
     cluster: Option<Arc<ClusterObject>>,
+    link: Option<Link>,
     objects: Arc<Objects>,
     versions: BTreeMap<Slot, u64>,
     wake: Arc<Notify>,
@@ -56,6 +65,8 @@ pub struct Snapshot {
     pub objects: Arc<Objects>,
     pub nodes: Option<Arc<Nodes>>,
     pub foreign_budgets: Vec<Budget>,
+    /// As namespace/name, oldest first.
+    pub backups: Vec<String>,
 }
 
 /// Resource versions of one kind are rising numbers.
@@ -75,8 +86,14 @@ impl Cache {
     pub fn snapshot(&self, key: &Key) -> Option<Snapshot> {
         let state = self.state();
         let entry = state.clusters.get(key)?;
+        let cluster = entry.cluster.clone()?;
+        let asks = state.asks_for_holds.iter();
+        let asks =
+            asks.filter(|(backup, ask)| ask.0 == *key && cluster.allows_backups_from(&backup.0));
+        let asks: BTreeSet<_> = asks.map(|(backup, (_, created))| (created, backup)).collect();
         Some(Snapshot {
-            cluster: entry.cluster.clone()?,
+            backups: asks.into_iter().map(|(_, key)| format!("{}/{}", key.0, key.1)).collect(),
+            cluster,
             objects: entry.objects.clone(),
             nodes: state.nodes.clone(),
             foreign_budgets: state
@@ -91,6 +108,36 @@ impl Cache {
 
     pub fn cluster(&self, key: &Key) -> Option<Arc<ClusterObject>> {
         self.state().clusters.get(key)?.cluster.clone()
+    }
+
+    /// A cluster's pods, claims and other objects, even if the cluster itself is gone.
+    pub fn objects(&self, key: &Key) -> Arc<Objects> {
+        self.state().clusters.get(key).map(|entry| entry.objects.clone()).unwrap_or_default()
+    }
+
+    /// `None` until a pass has found the cluster's spec usable.
+    pub fn link(&self, key: &Key) -> Option<Link> {
+        self.state().clusters.get(key)?.link.clone()
+    }
+
+    pub(super) fn set_link(&self, key: &Key, link: Link) {
+        self.state().clusters.entry(key.clone()).and_modify(|entry| entry.link = Some(link));
+    }
+
+    /// Replaces the asks from `namespace`, or all.
+    pub fn set_asks_for_holds(&self, namespace: Option<&str>, mut asks: Asks) {
+        let mut state = self.state();
+        let before = std::mem::take(&mut state.asks_for_holds);
+        let others =
+            before.iter().filter(|(backup, _)| namespace.is_some_and(|own| backup.0 != own));
+        asks.extend(others.map(|(backup, ask)| (backup.clone(), ask.clone())));
+        for (backup, (cluster, _)) in before.iter().chain(&asks) {
+            let has_changed = before.get(backup) != asks.get(backup);
+            if let Some(entry) = state.clusters.get(cluster).filter(|_| has_changed) {
+                entry.wake.notify_one();
+            }
+        }
+        state.asks_for_holds = asks;
     }
 
     /// Ends when a cluster's spec is newer than that generation, or the cluster is gone.
@@ -141,7 +188,10 @@ impl Cache {
 
     pub fn remove_cluster(&self, key: &Key) {
         let mut state = self.state();
-        state.clusters.entry(key.clone()).and_modify(|entry| entry.cluster = None);
+        state
+            .clusters
+            .entry(key.clone())
+            .and_modify(|entry| (entry.cluster, entry.link) = (None, None));
         state.prune(key);
     }
 

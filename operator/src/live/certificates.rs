@@ -7,6 +7,7 @@ use nebula_meta_client::{Tls, TlsSettings};
 use super::{Halt, api::Api};
 use crate::{
     desired::{digest, mounts_server_certificates},
+    names::is_object_name,
     plan::Reason,
 };
 
@@ -18,7 +19,7 @@ pub(super) struct Certificates {
     pub(super) server_digest: Option<String>,
 }
 
-fn talks_tls(spec: &NebulaClusterSpec) -> bool {
+pub(crate) fn talks_tls(spec: &NebulaClusterSpec) -> bool {
     ["enable_ssl", "enable_meta_ssl"].iter().any(|flag| spec.config(Component::Metad).is_on(flag))
 }
 
@@ -86,9 +87,7 @@ pub(super) async fn read(
 
 async fn secret(api: &Api, namespace: &str, name: &Option<String>) -> Result<Option<Secret>, Halt> {
     let Some(name) = name.as_deref().filter(|name| !name.is_empty()) else { return Ok(None) };
-    // The name goes into a path, which must not lead out of the namespace.
-    if name.starts_with('.') || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-    {
+    if !is_object_name(name) {
         return Err(unusable(format!(
             "`{name}` is not the name of a Secret; correct spec.sslCerts"
         )));

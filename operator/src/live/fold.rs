@@ -231,8 +231,11 @@ impl ClusterObject {
         metadata.managed_fields = None;
         let read = [
             annotation::ADOPT,
+            annotation::ALLOW_BACKUPS_FROM,
             annotation::ALLOW_VERSION,
             annotation::RESTART_TIMESTAMP,
+            annotation::RESTORE,
+            annotation::RESTORING,
             annotation::STOP_JOBS,
         ];
         metadata.annotations.get_or_insert_default().retain(|key, _| read.contains(&key.as_str()));
@@ -253,6 +256,19 @@ impl ClusterObject {
             )
         })?;
         Ok(NebulaCluster { metadata: self.metadata.clone(), spec, status: None })
+    }
+
+    /// The spec as it is stored.
+    pub fn spec_json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.spec).unwrap_or_default()
+    }
+
+    /// Whether a NebulaBackup in that namespace may back it up.
+    pub fn allows_backups_from(&self, namespace: &str) -> bool {
+        let annotations = self.metadata.annotations.as_ref();
+        let listed = annotations.and_then(|all| all.get(annotation::ALLOW_BACKUPS_FROM));
+        self.metadata.namespace.as_deref() == Some(namespace)
+            || listed.is_some_and(|list| list.split(',').any(|name| name.trim() == namespace))
     }
 
     pub fn finalizers(&self) -> &[String] {

@@ -5,6 +5,7 @@ pub mod cache;
 mod certificates;
 mod connect;
 mod edits;
+pub mod events;
 mod execute;
 mod execute_meta;
 pub mod fold;
@@ -17,9 +18,10 @@ mod shard_leases;
 mod shards;
 mod writes;
 
+pub(crate) use certificates::talks_tls;
 pub use connect::connect;
 pub use halt::Halt;
-pub use session::{Session, Shared};
+pub use session::{Link, Session, Shared};
 pub use shard_leases::{Selection, Shard};
 
 /// An error with all its causes, on one line.

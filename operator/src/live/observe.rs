@@ -13,7 +13,7 @@ use nebula_meta_client::{Routes, proto::Empty};
 use serde_json::json;
 
 use super::{
-    Halt, Session,
+    Halt, Link, Session,
     api::cluster_path,
     certificates::{self, Certificates},
     fold::{ClusterObject, read_live},
@@ -92,6 +92,9 @@ impl Session {
         if let Some(gateway) = &self.gateway {
             gateway.route(prepared.routes(objects));
         }
+        self.shared
+            .cache
+            .set_link(&self.key, Link { desired: desired.clone(), meta: self.meta.clone() });
         let catalogue =
             match objects.components[Component::Metad].pods.values().any(|pod| pod.has_run) {
                 true => self.meta.get_topology(Empty {}).await.map_err(|failure| failure.message),
@@ -160,6 +163,7 @@ impl World for Session {
             objects: cached.objects,
             nodes: cached.nodes,
             foreign_budgets: cached.foreign_budgets,
+            backups: cached.backups,
             meta,
             timers: BTreeMap::new(),
             read: needs.clone(),

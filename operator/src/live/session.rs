@@ -35,6 +35,14 @@ pub struct Shared {
     pub may_write: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
+/// What other controllers get of a cluster: its last usable spec, and a client of its daemons whose
+/// routes and certificates each pass keeps current.
+#[derive(Clone)]
+pub struct Link {
+    pub desired: Arc<Desired>,
+    pub meta: Client,
+}
+
 pub struct Session {
     pub(super) shared: Arc<Shared>,
     pub(super) key: Key,

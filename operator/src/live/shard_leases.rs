@@ -41,7 +41,7 @@ impl Selection {
 /// This operator, and what it has seen of other shards.
 pub struct Shard {
     /// The namespace and name of its lease, with a slash between.
-    pub(super) name: String,
+    pub name: String,
     lease_duration: Duration,
     readings: Mutex<BTreeMap<String, LeaseReading>>,
 }

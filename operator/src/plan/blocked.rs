@@ -43,6 +43,8 @@ pub enum Blocked {
     CatalogueUnknown,
     #[error("data must stop moving first")]
     DataMoving,
+    #[error("backup {0} must end first")]
+    Backup(String),
     #[error("raft must be read first")]
     RaftUnread,
     #[error("the other metads must catch up first")]
@@ -105,6 +107,8 @@ pub enum SuspendWait {
     DataMoving,
     #[error("metad to say that no data is moving")]
     MovementUnknown,
+    #[error("backup {0} to end")]
+    Backup(String),
     #[error("the settings to be recorded")]
     Recording,
     #[error("{0} to stop")]
@@ -122,6 +126,25 @@ pub enum BalanceWait {
     Offline(List),
     #[error("{0} to leave a node that is being drained")]
     OnDrainingNodes(List),
+    #[error("backup {0} to end")]
+    Backup(String),
     #[error("the jobs and registrations under way")]
     OtherWork,
+}
+
+/// What a backup waits for.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum BackupWait {
+    #[error("the cluster to run, and metad to be read and trusted")]
+    CatalogueUnknown,
+    #[error("data to stop moving")]
+    DataMoving,
+    #[error("job {job} in space `{space}` to end, or be stopped with STOP JOB")]
+    Job { space: String, job: i32 },
+    #[error("a restart or rebuild to end")]
+    Disruption,
+    #[error("{0} to be up and caught up")]
+    HostsBehind(List),
+    #[error("backup {0} to end")]
+    Backup(String),
 }

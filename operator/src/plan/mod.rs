@@ -22,7 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use assess::jobs::probe_host;
 use assess::{Cluster, assess};
-pub use blocked::{BalanceWait, Blocked, RebuildStep, RestartStep, SuspendWait, Why};
+pub use blocked::{BackupWait, BalanceWait, Blocked, RebuildStep, RestartStep, SuspendWait, Why};
 pub use list::List;
 use nebula_crds::{Component, Ledger, Movement};
 use ops::planner::{Draft, Planner};
@@ -69,8 +69,11 @@ pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
     let mut draft = Planner::run(&cluster, |p| {
         if seen.lifecycle.deleting {
             ops::delete::delete(p);
+        } else if let Some(stage) = desired.restoring {
+            ops::restoring::start_metad(p, stage);
         } else if let Some(refusal) = rules::same_catalogue::refusal(&cluster) {
             p.report(refusal);
+            ops::backup::keep_hold(p);
             ops::returning::release(p);
             if !ops::adopt::is_pending(p) {
                 ops::caught_up::keep_labels(p);
@@ -114,11 +117,16 @@ fn hold_if_asked(cluster: &Cluster<'_>, draft: &mut Draft) {
         if !ops::adopt::is_pending(cluster) {
             ops::caught_up::keep_labels(p);
         }
+        if not_adopted.is_none() {
+            ops::backup::hold_while_paused(p);
+        }
         if not_adopted.is_none() && cluster.desired.stop_jobs {
             ops::job_upkeep::stop_running_jobs(p);
         }
     });
     (draft.steps, draft.ledger) = (allowed.steps, allowed.ledger);
+    draft.reasons.retain(|reason| !reason.is_about_a_backup());
+    draft.reasons.extend(allowed.reasons.into_iter().filter(Reason::is_about_a_backup));
     draft.reasons.splice(..0, is_paused.then_some(Reason::Paused).into_iter().chain(not_adopted));
 }
 
@@ -151,7 +159,9 @@ fn stalled(cluster: &Cluster<'_>, draft: &Draft) -> Vec<Reason> {
         catching_up.map(|(o, _)| cluster.seen.extra.raft.copies_caught_up(*o)).sum();
     let is_stalled = |reason: &&Reason| {
         let lasted = || cluster.lasted(("stalled", reason.to_string(), moved, caught_up));
-        reason.deadline().is_some_and(|deadline| lasted() >= deadline)
+        // A large backup takes hours, and fails by itself if it stops making progress.
+        let is_held = cluster.held_by().is_some();
+        reason.deadline().is_some_and(|deadline| !is_held && lasted() >= deadline)
     };
     draft.reasons.iter().filter(is_stalled).cloned().collect()
 }

@@ -3,9 +3,10 @@
 use nebula_crds::Component;
 
 use super::{
-    blocked::{BalanceWait, Blocked, RebuildStep, RestartStep, SuspendWait},
+    blocked::{BackupWait, BalanceWait, Blocked, RebuildStep, RestartStep, SuspendWait},
     list::List,
 };
+use crate::desired::Restoring;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Reason {
@@ -59,9 +60,7 @@ pub enum Reason {
     CertificatesUnusable(String),
     #[error("the operator may not read {0}; grant that in a ClusterRole to turn these on")]
     FeaturesOff(&'static str),
-    #[error(
-        "this operator does not act on {0}: it has no backups or restores, and graphd scales with a HorizontalPodAutoscaler"
-    )]
+    #[error("nothing acts on {0}; see the runbook for what each kind needs")]
     Unsupported(List),
     #[error(
         "the shards {0} all select this cluster, and only the first acts on it; give them \
@@ -298,6 +297,18 @@ pub enum Reason {
     )]
     VolumeNeedsSuspend(Component),
 
+    // Backups and restores.
+    #[error("backup {0} is reading the volumes; scale-in, rebuilds and restarts wait for it")]
+    BackingUp(String),
+    #[error("backup {backup} waits for {wait}")]
+    BackupWaiting { backup: String, wait: BackupWait },
+    #[error("the scale-in waits for backup {0} to end")]
+    WaitingForBackup(String),
+    #[error(
+        "a restore is at work on its {0}, so it serves nothing; see `kubectl get nebularestores`"
+    )]
+    Restoring(Restoring),
+
     // Lost members.
     #[error("the node with the volume of {pod} is lost; {remedy}")]
     MemberLost { pod: String, remedy: &'static str },
@@ -333,6 +344,10 @@ impl Reason {
         }
     }
 
+    pub(super) fn is_about_a_backup(&self) -> bool {
+        matches!(self, Self::BackingUp(_) | Self::BackupWaiting { .. })
+    }
+
     pub fn code(&self) -> &'static str {
         self.into()
     }
@@ -351,7 +366,8 @@ mod tests {
                 .unwrap();
         let mut entries: Vec<_> =
             runbook.lines().filter_map(|line| line.strip_prefix("### ")).collect();
-        let mut reasons = [Reason::VARIANTS, &["NoGraphd", "NoMajority", "OperatorDown"]].concat();
+        let others = ["BackupFailed", "BackupTooOld", "NoGraphd", "NoMajority", "OperatorDown"];
+        let mut reasons = [Reason::VARIANTS, &others].concat();
         entries.sort_unstable();
         reasons.sort_unstable();
         assert_eq!(entries, reasons);

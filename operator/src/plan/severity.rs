@@ -45,6 +45,8 @@ impl Reason {
             | NoNodeInZone { overdue, .. }
             | VolumeNodeUnavailable { overdue, .. } => (until(overdue), None, Watch),
 
+            // A backup and a restore have deadlines of their own.
+            WaitingForBackup(_) | Restoring(_) => (Progressing, None, Watch),
             Adopting | Applying(_) | Deleting | WaitingForClaims(_) => (Progressing, SHORT, Watch),
             Retrying { .. } | SettingFlags { .. } => (Progressing, SHORT, Polling),
             PodsLeaving(_)
@@ -63,9 +65,10 @@ impl Reason {
             | CatchingUp(_)
             | Rebuilding { .. } => (Progressing, LONG, Polling),
 
-            LeavingNode(_) => (Notice, None, Polling),
+            LeavingNode(_) | BackupWaiting { .. } => (Notice, None, Polling),
             Paused
             | Suspended
+            | BackingUp(_)
             | NotAdopted(_)
             | FeaturesOff(_)
             | Unsupported(_)

@@ -78,7 +78,7 @@ pub(super) fn pull_policy(spec: &NebulaClusterSpec) -> &str {
     text(&spec.image_pull_policy).unwrap_or("Always")
 }
 
-pub(super) fn resources(resources: Option<&Resources>) -> Value {
+pub(crate) fn resources(resources: Option<&Resources>) -> Value {
     let mut resources = resources.cloned().unwrap_or_default();
     resources.requests.remove("storage");
     resources.limits.remove("storage");

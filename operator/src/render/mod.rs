@@ -15,12 +15,15 @@ mod workload;
 use std::collections::BTreeMap;
 
 pub use budget::DisruptionBudget;
+pub(crate) use container::resources;
 use nebula_crds::{Component, Embedded, Invalid, NebulaCluster};
 pub use network::{client_service_name, dormant_settings};
 pub use placement::zone_affinity;
 pub use pod::{Live, template};
+pub(crate) use security::{GROUP, USER};
 use serde_json::{Value, json};
 pub use volumes::claim;
+pub(crate) use volumes::client_certificates;
 pub use workload::{config_map, stateful_set, zone_map};
 
 use crate::{
@@ -116,7 +119,7 @@ impl Rendered {
 }
 
 /// Lets `json!` take an `Option` for a field that is left out when unset.
-fn without_nulls(mut value: Value) -> Value {
+pub fn without_nulls(mut value: Value) -> Value {
     fn strip(value: &mut Value) {
         match value {
             Value::Object(fields) => {
@@ -132,19 +135,19 @@ fn without_nulls(mut value: Value) -> Value {
 }
 
 /// Charts and Go clients write `{}` for "not set".
-fn set<T: serde::de::DeserializeOwned>(value: &Option<Embedded<T>>) -> Option<&Value> {
+pub(crate) fn set<T: serde::de::DeserializeOwned>(value: &Option<Embedded<T>>) -> Option<&Value> {
     value.as_ref()?.if_set()
 }
 
 /// Kubernetes rewrites `$(NAME)` and `$$` in arguments and variables. This undoes that in advance.
-fn verbatim(text: &str) -> String {
+pub(crate) fn verbatim(text: &str) -> String {
     text.replace('$', "$$")
 }
 
-fn items<T: serde::Serialize>(list: &Option<Vec<T>>) -> impl Iterator<Item = Value> {
+pub(crate) fn items<T: serde::Serialize>(list: &Option<Vec<T>>) -> impl Iterator<Item = Value> {
     list.iter().flatten().map(|item| json!(item))
 }
 
-fn non_empty(list: Vec<Value>) -> Option<Vec<Value>> {
+pub(crate) fn non_empty(list: Vec<Value>) -> Option<Vec<Value>> {
     Some(list).filter(|list| !list.is_empty())
 }

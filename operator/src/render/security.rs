@@ -7,8 +7,8 @@ use super::set;
 use crate::desired::{Desired, RunAs};
 
 /// The ids that the official operator gives the files on a volume.
-const USER: u32 = 999;
-const GROUP: u32 = 998;
+pub(crate) const USER: u32 = 999;
+pub(crate) const GROUP: u32 = 998;
 
 /// The security contexts of one pod: the user's, completed with defaults.
 pub(super) struct Security<'a> {

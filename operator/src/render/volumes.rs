@@ -48,6 +48,12 @@ pub fn claim(
     without_nulls(claim)
 }
 
+/// The volumes and mounts that give a client of the daemons its certificates in `folder`.
+pub(crate) fn client_certificates(certs: &SslCerts, folder: &str) -> (Vec<Value>, Vec<Value>) {
+    let Mounts { volumes, mounts } = Mounts::of_client(certs, folder);
+    (volumes, mounts)
+}
+
 /// A pod's volumes, and one container's mounts of them.
 #[derive(Default)]
 pub(super) struct Mounts {

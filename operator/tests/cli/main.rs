@@ -48,8 +48,9 @@ fn run(mut command: Command, input: impl AsRef<[u8]>) -> Ended {
 }
 
 #[test]
-fn crds_prints_the_definition() {
-    let printed: serde_json::Value =
-        serde_saphyr::from_str(&run(program("crds"), "").printed()).unwrap();
-    assert_eq!(printed, nebula_crds::definition());
+fn crds_prints_the_definitions() {
+    let printed: Vec<serde_json::Value> =
+        serde_saphyr::from_multiple(&run(program("crds"), "").printed()).unwrap();
+    assert_eq!(printed[0], nebula_crds::definition());
+    assert_eq!(printed[1..], nebula_crds::backup_definitions());
 }

@@ -68,6 +68,7 @@ impl Cluster {
             objects: Default::default(),
             nodes: Some(Default::default()),
             foreign_budgets: Vec::new(),
+            backups: Vec::new(),
             meta: Err("no metad runs".into()),
             timers: Timers::new(),
             read: Default::default(),

@@ -11,15 +11,16 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 use nebula_stand_in::StandIn;
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::addresses::AddressBlock;
 use crate::control_plane::{ControlPlane, Kubelets, MACHINERY_USER, wait_for_service_account};
 use crate::journal::Journal;
-use crate::kubelet::{Faults, Kubelet, PodName};
+use crate::kubelet::{Faults, Kubelet, PodName, logs};
 use crate::nodes::Nodes;
-use crate::runtime::{Image, PrivateNetwork, RealRuntime, Runtime, StandInRuntime};
+use crate::runtime::{Image, Jobs, PrivateNetwork, RealRuntime, Runtime, StandInRuntime, VolumeId};
 use crate::storage::Disks;
 use crate::{
     ADMIN_USER, ApiRequest, Binaries, DEFAULT_STORAGE_CLASS, GraphClient, NodeSpec, OPERATOR_USER,
@@ -109,6 +110,9 @@ impl LocalCluster {
         };
         let mut simulation = JoinSet::new();
         simulation.spawn(kubelet.run());
+        let listener = TcpListener::bind((addresses.control_plane(), 0)).await?;
+        let nodes = Nodes::new(client.clone(), listener.local_addr()?);
+        simulation.spawn(logs::serve(listener, control_plane.folder().into())?);
         simulation.spawn(storage::provision(
             client.clone(),
             Disks::Simulated(runtime.clone()),
@@ -117,7 +121,7 @@ impl LocalCluster {
         Ok(Self {
             _simulation: simulation,
             admin: control_plane.credentials.client(ADMIN_USER).await?,
-            nodes: Nodes::new(client.clone()),
+            nodes,
             machinery: client,
             faults,
             runtime,
@@ -222,6 +226,24 @@ impl LocalCluster {
         stand_ins
             .expect("real daemons have no stand-in; use graph_client")
             .stand_in(namespace, name)
+    }
+
+    /// Has the Jobs of backups and restores run that program of the operator. The daemons that
+    /// start from now on keep real files on their volumes.
+    pub fn run_jobs_with(&self, program: &Path) -> Result<()> {
+        let stand_ins =
+            self.stand_ins.as_ref().context("with real daemons, Jobs need real nodes")?;
+        stand_ins
+            .jobs
+            .get_or_init(|| Jobs { program: program.into(), folder: self.folder().into() });
+        Ok(())
+    }
+
+    /// The folder behind a PersistentVolume, with real daemons or after [`Self::run_jobs_with`].
+    pub fn volume_folder(&self, volume: &str) -> Result<PathBuf> {
+        self.runtime
+            .volume_folder(&VolumeId::Persistent(volume.into()))
+            .context("volumes have no folders")
     }
 
     /// Whether its pods run real daemons rather than the stand-in.

@@ -1,6 +1,7 @@
 //! Node objects, written as a kubelet and the node lifecycle controller would write them.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::{Node, Pod, Taint};
@@ -78,11 +79,13 @@ impl NodeSpec {
 pub(crate) struct Nodes {
     client: Client,
     api: Api<Node>,
+    /// Where every node's kubelet serves logs.
+    kubelet: SocketAddr,
 }
 
 impl Nodes {
-    pub(crate) fn new(client: Client) -> Self {
-        Self { api: Api::all(client.clone()), client }
+    pub(crate) fn new(client: Client, kubelet: SocketAddr) -> Self {
+        Self { api: Api::all(client.clone()), client, kubelet }
     }
 
     pub(crate) async fn add(&self, spec: NodeSpec) -> Result<()> {
@@ -99,6 +102,8 @@ impl Nodes {
             "status": {
                 "capacity": capacity,
                 "allocatable": capacity,
+                "addresses": [{ "type": "InternalIP", "address": self.kubelet.ip() }],
+                "daemonEndpoints": { "kubeletEndpoint": { "Port": self.kubelet.port() } },
                 "conditions": [ready_condition(true)],
             },
         }))?;

@@ -19,10 +19,11 @@ pub fn program(name: &str) -> Result<PathBuf> {
 
 /// A stage with a running operator, and room for that many storaged.
 pub async fn stage(room: u32, operator_arguments: &[&str]) -> Result<Stage> {
-    let mut stage = Stage::without_operator().await?;
+    let mut stage = Stage::with_all_crds().await?;
     stage.program = program("observed-operator")?;
     stage.add_room(room).await?;
-    stage.start_operator(operator_arguments)?;
+    stage.local.run_jobs_with(&stage.program)?;
+    stage.start_operator(&[&[Stage::BACKUP_IMAGE], operator_arguments].concat())?;
     Ok(stage)
 }
 

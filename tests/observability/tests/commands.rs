@@ -3,7 +3,8 @@
 use anyhow::{Result, ensure};
 use nebula_crds::{Component::Storaged, NebulaCluster};
 use nebula_observability_tests::{Bookmark, PLUGIN, User, program, stage, targets};
-use nebula_scenarios::{Cluster, Manifest, Stage};
+use nebula_scenarios::{Bucket, Cluster, Manifest, Stage};
+use object_store::ObjectStoreExt;
 use serde_json::json;
 
 /// The `plan -f` command line for a manifest.
@@ -81,6 +82,7 @@ async fn completes(stage: &Stage, user: &User) -> Result<()> {
     std::os::unix::fs::symlink(program(PLUGIN)?, &link)?;
     let cases = [
         ("s", "status scale"),
+        ("backup v", "verify"),
         ("pause --st", "--stop-jobs"),
         ("status -o j", "json"),
         ("status -n default ", "nebula"),
@@ -156,4 +158,43 @@ async fn updates_restarts_rebuilds_and_pauses_go_as_planned() -> Result<()> {
     let now = cluster.uids(Storaged).await?;
     ensure!(storaged.iter().all(|(ordinal, uid)| now[ordinal] != *uid), "--wait ended early");
     Ok(())
+}
+
+#[tokio::test]
+async fn backups_are_taken_listed_and_verified() -> Result<()> {
+    let stage = stage(1, &[]).await?;
+    let user = User::admin(&stage).await?;
+    let bucket =
+        Bucket::start(stage.local.folder(), (stage.local.api_address().ip(), 9000).into(), None)
+            .await?;
+    stage.apply(&Bucket::secret("default")).await?;
+    let cluster = stage.ready(&Manifest::with_hosts(1)).await?;
+    cluster.create_space("people", 4, 1).await?;
+    ensure!(user.json("status nebula", 0).await?["backups"].is_null());
+    user.run("backup", 1, &["no schedule and no good backup", "--s3"]).await?;
+
+    let store =
+        |name| format!("--s3 {name} --endpoint {} --secret {}", bucket.endpoint, Bucket::SECRET);
+    user.run(&format!("backup {}", store("absent")), 3, &["BucketNotFound"]).await?;
+    user.run("status", 0, &["Last good backup: none; the newest, nebula-manual-"]).await?;
+    user.run(&format!("backup {}", store(Bucket::NAME)), 0, &["Complete:", "blocked writes for"])
+        .await?;
+    let second = user.json("backup take", 0).await?["status"]["backupName"].take();
+    user.run("status", 0, &["Last good backup:", "s ago"]).await?;
+
+    user.run("backup list", 1, &["give --image"]).await?;
+    let listed = user.json("backup list --image nebula-operator", 0).await?;
+    ensure!(
+        listed["items"][0]["name"] == second && listed["items"][1]["spaces"] == json!(["people"]),
+        "{listed}"
+    );
+    user.run("backup verify latest --image nebula-operator", 0, &["Intact:"]).await?;
+
+    // After a disaster there is only the bucket.
+    cluster.api::<NebulaCluster>().delete("nebula", &Default::default()).await?;
+    let lost = format!("--cluster nebula {} --image nebula-operator", store(Bucket::NAME));
+    user.run(&format!("backup list {lost}"), 0, &["BACKUP TAKEN SIZE", "3.8.0 people"]).await?;
+    let piece = bucket.list("default/nebula/v1/pieces").await?.remove(0).location;
+    bucket.objects.delete(&piece).await?;
+    user.run(&format!("backup verify latest {lost}"), 3, &["Damaged", "is missing"]).await.map(drop)
 }

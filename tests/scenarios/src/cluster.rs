@@ -22,7 +22,7 @@ use crate::patience;
 /// A handle on one NebulaCluster.
 #[derive(Clone)]
 pub struct Cluster {
-    client: Client,
+    pub(crate) client: Client,
     /// Its namespace.
     pub namespace: String,
     /// Its name.

@@ -1,5 +1,6 @@
 //! What the scenarios, the demo and the benchmark share: a local cluster with the operator program running on it.
 
+mod bucket;
 mod cluster;
 mod manifest;
 mod outcome;
@@ -7,7 +8,9 @@ mod programs;
 mod real;
 mod resolver;
 mod stage;
+mod transfer;
 
+pub use bucket::{Bucket, ServerTls};
 pub use cluster::{Cluster, is_up};
 pub use manifest::{Manifest, merge, openshift_crd};
 pub use outcome::MetaWrite;
@@ -17,3 +20,4 @@ pub use resolver::Resolver;
 pub use stage::{
     OPERATOR_ACCOUNT, OPERATOR_NAMESPACE, Stage, ZONES, apply, http_get, patience, served_address,
 };
+pub use transfer::Transfer;

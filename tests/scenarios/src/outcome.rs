@@ -25,6 +25,8 @@ pub enum MetaWrite {
     Recover,
     /// A space was created, altered or dropped.
     Space,
+    /// A restore has adapted the catalogue.
+    Restore,
 }
 
 impl Cluster {
@@ -37,6 +39,9 @@ impl Cluster {
                 MetaWrite::MoveLeaders(*space)
             }
             Write::AddJob { space, .. } => MetaWrite::MoveData(*space),
+            Write::ReplaceHost(..) | Write::RenameZone(..) | Write::DetachTextSearch => {
+                MetaWrite::Restore
+            }
             Write::StopJob(..) => MetaWrite::Stop,
             Write::RecoverJobs(..) => MetaWrite::Recover,
             Write::CreateSpace(_) | Write::DropSpace(_) | Write::AlterSpace { .. } => {

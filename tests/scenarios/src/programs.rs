@@ -4,7 +4,8 @@ use std::{env, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
-/// Runs `cargo build` with these arguments. Returns the target folder.
+/// Runs `cargo build` with these arguments. Returns the running program's folder, such as
+/// `target/debug`.
 pub fn cargo_build<'a>(arguments: impl IntoIterator<Item = &'a str>) -> Result<PathBuf> {
     let mut cargo = Command::new(env::var_os("CARGO").context("run this through cargo")?);
     cargo.args(["build", "--quiet"]).args(arguments).current_dir(env!("CARGO_MANIFEST_DIR"));

@@ -66,6 +66,24 @@ impl Stage {
         Ok(stage)
     }
 
+    /// The flag that turns backups on in an operator that runs outside a pod.
+    pub const BACKUP_IMAGE: &str = "--backup-image=nebula-operator";
+
+    /// Like [`Self::with_room`], with the backup CRDs too, and with nodes that run the Jobs.
+    pub async fn with_backups(storaged: u32) -> Result<Self> {
+        let mut stage = Self::with_all_crds().await?;
+        stage.local.run_jobs_with(&stage.program)?;
+        stage.add_room(storaged).await?;
+        stage.start_operator(&[Self::BACKUP_IMAGE])?;
+        Ok(stage)
+    }
+
+    /// Like [`Self::without_operator`], with the backup CRDs too.
+    pub async fn with_all_crds() -> Result<Self> {
+        let crds: Vec<_> = serde_json::from_value(nebula_operator::cli::all_definitions().into())?;
+        Self::on(LocalCluster::start_with_crds(&crds).await?).await
+    }
+
     /// A stage with no node and no operator yet.
     pub async fn without_operator() -> Result<Self> {
         Self::on(LocalCluster::start_with_crds(&[Self::crd()?]).await?).await

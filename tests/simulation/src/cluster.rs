@@ -81,6 +81,16 @@ impl Cluster {
         self.0.placed_on(ordinal)
     }
 
+    /// The `status.reason` of each NebulaBackup.
+    pub fn backup_reasons(&self) -> Vec<&str> {
+        self.0.backups.objects.iter().map(|backup| backup.status.transfer.reason.as_str()).collect()
+    }
+
+    /// How many volumes have a checkpoint.
+    pub fn checkpoints(&self) -> usize {
+        self.0.backups.checkpoints.len()
+    }
+
     /// The actions that were applied since the last call.
     pub fn new_actions(&mut self) -> Vec<Action> {
         std::mem::take(&mut self.0.operator.actions)

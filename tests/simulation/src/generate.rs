@@ -45,6 +45,9 @@ impl Story {
             steps.extend(author.pause(moments));
             steps.extend((author.rng.u8(..4) == 0).then_some(Heal));
         }
+        if author.rng.u8(..4) == 0 {
+            author.add_backups(&mut steps);
+        }
         if author.setup.reclaim {
             steps.extend([author.fault(), DeleteCluster]);
         }
@@ -186,6 +189,24 @@ impl Author {
                 DrainNode(component, ordinal),
                 wait,
             ],
+        }
+    }
+
+    /// Most are placed so that the steps after them meet a checkpoint or an upload.
+    fn add_backups(&mut self, steps: &mut Vec<Step>) {
+        for _ in 0..self.rng.usize(1..=2) {
+            let mut added = vec![BackUp];
+            added.extend(
+                self.pick(&[None, Some(Moment::WritesBlocked), Some(Moment::Uploading)]).map(Until),
+            );
+            match self.rng.u8(..6) {
+                0 => added.push(KillJobs),
+                1 => added.extend([self.fault(), Wait(self.rng.u32(1..9)), DeleteBackups]),
+                2 => added.extend([self.fault(), KillJobs]),
+                _ => {}
+            }
+            let at = self.rng.usize(..=steps.len());
+            steps.splice(at..at, added);
         }
     }
 

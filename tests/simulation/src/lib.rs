@@ -6,6 +6,7 @@
 //!                 checker: every safety rule at every write, progress at the end
 //! ```
 
+mod backup;
 mod check;
 mod cluster;
 mod generate;

@@ -115,6 +115,12 @@ pub enum Step {
     RestartOrdinal(Component, u32),
     /// Annotates a storaged pod for a rebuild.
     Rebuild(u32),
+    /// Creates a NebulaBackup.
+    BackUp,
+    /// Deletes every NebulaBackup.
+    DeleteBackups,
+    /// Kills the running Jobs of backups, with no warning.
+    KillJobs,
 
     /// The operator dies just after its nth write from now, and starts again.
     CrashAfter(u32),
@@ -208,6 +214,12 @@ pub enum Moment {
     Unschedulable,
     /// A storaged is running and not ready.
     Joining,
+    /// A storaged refuses writes.
+    WritesBlocked,
+    /// A backup is sending its files.
+    Uploading,
+    /// Every backup has ended, and has been cleaned up after.
+    BackupEnded,
     /// Status says Suspended, and no pod is left.
     Suspended,
     /// Status says Ready for the latest generation.

@@ -2,17 +2,31 @@
 {{- define "operator.rules.clusters" -}}
 - apiGroups: [apps.nebula-graph.io]
   resources: [nebulaclusters]
-  verbs: [get, list, watch, patch]
+  # A restore creates a cluster, and deletes it if it fails.
+  verbs: [get, list, watch, create, patch, delete]
 - apiGroups: [apps.nebula-graph.io]
-  resources: [nebulaclusters/status]
+  resources: [nebulaclusters/status, nebulabackups/status, nebulacronbackups/status, nebularestores/status]
   verbs: [patch]
 - apiGroups: [apps.nebula-graph.io]
   resources: [nebulaclusters/finalizers]
   verbs: [update]
-# To warn that these are not supported.
 - apiGroups: [apps.nebula-graph.io]
-  resources: [nebulabackups, nebulacronbackups, nebularestores]
-  verbs: [list, watch]
+  resources: [nebulabackups]
+  verbs: [get, list, watch, create, patch, delete]
+- apiGroups: [apps.nebula-graph.io]
+  resources: [nebularestores]
+  verbs: [get, list, watch, patch]
+- apiGroups: [apps.nebula-graph.io]
+  resources: [nebulacronbackups]
+  verbs: [get, list, watch]
+- apiGroups: [batch]
+  resources: [jobs]
+  verbs: [list, create, delete]
+# The Jobs print their progress.
+- apiGroups: [""]
+  resources: [pods/log]
+  verbs: [get]
+# To warn that these are not supported.
 - apiGroups: [autoscaling.nebula-graph.io]
   resources: [nebulaautoscalers]
   verbs: [list, watch]
@@ -77,4 +91,11 @@
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   verbs: [get, create, update]
+{{- end }}
+
+{{/* In the operator's own namespace: its Jobs run the image of its own pod. */}}
+{{- define "operator.rules.self" -}}
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [get]
 {{- end }}

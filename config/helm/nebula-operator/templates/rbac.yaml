@@ -16,6 +16,10 @@ metadata:
 {{- include "operator.grant" (dict "root" $ "name" $name "namespace" . "rules" (list "operator.rules.clusters")) }}
 {{- end }}
 
+{{- if and $namespaces (not (has .Release.Namespace $namespaces)) }}
+{{- include "operator.grant" (dict "root" . "name" (print $name "-self") "namespace" .Release.Namespace "rules" (list "operator.rules.self")) }}
+{{- end }}
+
 {{- if .Values.leaderElection.enabled }}
 {{- include "operator.grant" (dict "root" . "name" (print $name "-election") "namespace" .Release.Namespace "rules" (list "operator.rules.election")) }}
 {{- end }}

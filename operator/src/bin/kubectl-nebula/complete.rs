@@ -45,6 +45,8 @@ pub(crate) async fn run() -> Result<()> {
         flag.get_possible_values().iter().map(|value| value.get_name().into()).collect()
     } else if typed.starts_with('-') {
         arguments().filter_map(Arg::get_long).map(|long| format!("--{long}")).collect()
+    } else if let Some(command) = command.filter(|command| command.has_subcommands()) {
+        command.get_subcommands().map(|command| command.get_name().into()).collect()
     } else if let Some(command) = command {
         names(command.get_name(), &words).await.unwrap_or_default()
     } else {

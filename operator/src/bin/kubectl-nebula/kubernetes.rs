@@ -11,7 +11,7 @@ use nebula_operator::{
         connect,
         fold::ClusterObject,
     },
-    names::Names,
+    names::{Names, is_object_name},
 };
 use serde_json::Value;
 
@@ -31,9 +31,7 @@ pub(crate) struct Access {
 
 /// A name goes into a request's path, so it must be one.
 pub(crate) fn object_name(text: &str) -> Result<String, String> {
-    let is_name = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c));
-    is_name
+    is_object_name(text)
         .then(|| text.into())
         .ok_or("a name has only lower-case letters, digits, dashes and dots".into())
 }

@@ -2,6 +2,7 @@
 //!
 //! It needs only the Kubernetes API. What metad knows, it reads from the cluster's status.
 
+mod backup;
 mod complete;
 mod confirm;
 mod kubernetes;
@@ -25,7 +26,7 @@ Exit codes:
   0  Ready, or done
   1  An error, or a change that was not confirmed
   2  A faulty command line
-  3  A person must act: the cluster is Degraded, or the change is refused
+  3  A person must act: the cluster is Degraded, the change is refused, or the backup is not good
   4  Not there yet: work is under way, a plan stops short, or --timeout has passed";
 
 /// See what a NebulaGraph cluster is doing, and what a change would do to it.
@@ -54,6 +55,8 @@ enum Command {
     Pause(pause::PauseArguments),
     /// Let the operator go on.
     Resume(pause::ResumeArguments),
+    /// Take a backup, list those in a store, or verify one.
+    Backup(Box<backup::Arguments>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -94,6 +97,7 @@ async fn run() -> Result<Exit> {
         Command::Restart(arguments) => restart::restart(kubernetes, arguments).await,
         Command::Replace(arguments) => restart::replace(kubernetes, arguments).await,
         Command::Pause(arguments) => pause::pause(kubernetes, arguments).await,
+        Command::Backup(arguments) => backup::run(kubernetes, *arguments).await,
         Command::Resume(arguments) => pause::resume(kubernetes, arguments).await,
     }
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 use crate::kubernetes::split_pod_name;
 
 pub(crate) const WIDTH: usize = 100;
+pub(crate) const ERASE_LINE: &str = "\r\x1b[K";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Colour {

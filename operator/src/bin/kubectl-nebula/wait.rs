@@ -19,13 +19,12 @@ use crate::{
     Exit,
     kubernetes::{Cluster, Kubernetes},
     preview::is_refusal,
-    text::{Colour, Page, bar, is_screen, print},
+    text::{Colour, ERASE_LINE, Page, bar, is_screen, print},
 };
 
 const POLL: Duration = Duration::from_millis(400);
 /// An annotation changes no generation, so for a moment status may be from before the request.
 const STUCK_AFTER: Duration = Duration::from_secs(5);
-const ERASE_LINE: &str = "\r\x1b[K";
 
 /// The pods that must be replaced, each with its UID before the request.
 pub(crate) type Replaced = Vec<(Component, u32, String)>;

@@ -85,6 +85,11 @@ impl<'a> Cluster<'a> {
         self.seen.meta.as_ref().ok()
     }
 
+    /// The backup that was let begin, and is still reading the volumes.
+    pub(crate) fn held_by(&self) -> Option<&'a String> {
+        self.seen.status.ledger.backup.as_ref().filter(|it| self.seen.backups.contains(it))
+    }
+
     pub(crate) fn objects(&self, component: Component) -> &'a ComponentObjects {
         &self.seen.objects.components[component]
     }

@@ -55,6 +55,7 @@ fn obstacle(p: &Planner<'_>, catalogue: &Catalogue) -> Option<BalanceWait> {
     let offline = hosts().filter(|(_, host)| !host.online).map(|(ordinal, _)| ordinal).collect();
     // A balance would fill a leaving host again.
     (named(leaving).map(BalanceWait::Leaving))
+        .or_else(|| p.held_by().cloned().map(BalanceWait::Backup))
         .or_else(|| named(awaited).map(BalanceWait::NotRunning))
         .or_else(|| named(offline).map(BalanceWait::Offline))
         .or_else(|| named(p.on_draining_nodes()).map(BalanceWait::OnDrainingNodes))

@@ -98,6 +98,7 @@ pub(super) fn balance(p: &mut Planner<'_>, storage: &Storage<'_>, is_rebuilding:
     if !p.ledger.spaces.is_empty()
         || !p.stale[Storaged].is_empty()
         || is_rebuilding
+        || p.held_by().is_some()
         || catalogue.ours().any(is_unsettled)
     {
         return;
@@ -111,6 +112,7 @@ pub(super) fn balance(p: &mut Planner<'_>, storage: &Storage<'_>, is_rebuilding:
     if storage.moving {
         // The leaders are balanced after that.
     } else if debt.data_moved {
+        p.disruptions.balances_leaders = true;
         p.act(job);
     } else if leader_counts_are_current(p, catalogue, &debt) {
         if debt.rounds >= MOST_ROUNDS
@@ -120,6 +122,7 @@ pub(super) fn balance(p: &mut Planner<'_>, storage: &Storage<'_>, is_rebuilding:
             return;
         }
         p.ledger.leaders = Some(LeaderDebt { rounds: debt.rounds + 1, ..debt });
+        p.disruptions.balances_leaders = true;
         p.act(job);
     }
     p.report(Reason::BalancingLeaders);

@@ -3,6 +3,7 @@
 //! A wait in one holds up only those that depend on it.
 
 pub(super) mod adopt;
+pub(super) mod backup;
 mod balance;
 mod budgets;
 pub(super) mod caught_up;
@@ -22,6 +23,7 @@ pub(super) mod planner;
 mod rebuild;
 mod register;
 mod restart;
+pub(super) mod restoring;
 pub(super) mod returning;
 mod scale;
 mod spread;
@@ -49,6 +51,7 @@ pub(super) fn operate(p: &mut Planner<'_>) -> bool {
     if suspended {
         returning::release(p);
         caught_up::keep_labels(p);
+        backup::keep_hold(p);
         return false;
     }
 
@@ -88,6 +91,7 @@ pub(super) fn operate(p: &mut Planner<'_>) -> bool {
         storage,
         moves.as_ref().map(|moves| moves.submissions.clone()).unwrap_or_default(),
     );
+    backup::hold(p, storage, is_rebuilding);
     notices::add(p);
     true
 }

@@ -11,11 +11,18 @@ pub(crate) struct Disruptions {
     stopped: BTreeSet<(Component, u32)>,
     /// The storaged that are giving up their leaders.
     pub(crate) handing_over: BTreeSet<u32>,
+    /// Whether a job that moves leaders is submitted.
+    pub(crate) balances_leaders: bool,
 }
 
 impl Disruptions {
     pub(crate) fn stops(&self, component: Component, ordinal: u32) -> bool {
         self.stopped.contains(&(component, ordinal))
+    }
+
+    /// Whether a metad or storaged is being stopped, or made ready for that.
+    pub(super) fn affect_members(&self) -> bool {
+        !self.handing_over.is_empty() || self.stopped.iter().any(|pod| pod.0 != Component::Graphd)
     }
 
     pub(super) fn stop(&mut self, pod: &PodRef) {

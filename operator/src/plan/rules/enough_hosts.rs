@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use nebula_crds::{Component::Storaged, format_bytes};
 
-use super::needed_job::NeededJob;
+use super::{hold_still, needed_job::NeededJob};
 use crate::{
     desired::flags::reserved_bytes,
     facts::{Catalogue, Need, Space, StorageHost},
@@ -34,6 +34,9 @@ pub(crate) fn check(
     findings: &mut Vec<Reason>,
 ) -> Result<EnoughHosts, Reason> {
     too_few_hosts(cluster, catalogue).map_or(Ok(()), Err)?;
+    if catalogue.ours().any(|(_, host)| cluster.is_leaving(host)) {
+        hold_still::no_backup_reads(cluster).map_err(Reason::WaitingForBackup)?;
+    }
     let mut drains = BTreeMap::new();
     // A job cannot name a host that is not registered, so the drains wait until it is.
     if catalogue.ours().any(|(_, host)| host.copies > 0 && !host.is_registered()) {

@@ -5,6 +5,7 @@ use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 use super::{
     action::{Action, PodRef},
     disruptions::Disruptions,
+    hold_still,
     permit::Permit,
 };
 use crate::{
@@ -223,6 +224,9 @@ pub(crate) fn may_suspend<'a>(cluster: &Cluster<'a>) -> Result<MaySuspend, Suspe
                 pods,
             ))));
         }
+    }
+    if let Err(backup) = hold_still::no_backup_reads(cluster) {
+        return Err(SuspendBlocked::Refused(Reason::Suspending(SuspendWait::Backup(backup))));
     }
     // Once storaged is being removed, no move can end, and waiting for one would be for ever.
     if cluster.objects(Storaged).workload.as_ref().is_none_or(|workload| workload.terminating) {

@@ -7,7 +7,7 @@ use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 use super::{
     action::{Action, ClaimRef, PodRef},
     disruptions::Disruptions,
-    keep_data,
+    hold_still, keep_data,
     permit::Permit,
 };
 use crate::{
@@ -38,6 +38,7 @@ pub(crate) fn restart(
         && !cluster.objects(Metad).pods.values().any(|pod| pod.ready || pod.daemon_is_up());
     if component != Graphd && !nothing_to_lose {
         let storage = storage.ok_or(Blocked::CatalogueUnknown)?;
+        hold_still::no_backup_reads(cluster).map_err(Blocked::Backup)?;
         no_data_moves(storage)?;
         match component {
             Storaged => can_spare_storaged(cluster, storage.catalogue, ordinal)?,
@@ -121,6 +122,7 @@ pub(crate) fn rebuild(
     ordinal: u32,
     is_lost: bool,
 ) -> Result<Vec<Action>, Blocked> {
+    hold_still::no_backup_reads(cluster).map_err(Blocked::Backup)?;
     no_data_moves(storage)?;
     all_other_copies_are_caught_up(cluster, storage.catalogue, ordinal)?;
     let pod = cluster.pod(Storaged, ordinal);

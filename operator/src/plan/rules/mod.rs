@@ -7,6 +7,7 @@ pub(super) mod action;
 mod disruptions;
 pub(super) mod drain_first;
 pub(super) mod enough_hosts;
+pub(super) mod hold_still;
 pub(super) mod keep_data;
 pub(super) mod keep_majority;
 mod needed_job;

@@ -4,6 +4,7 @@ use nebula_meta_client::proto::{Job, JobState};
 
 use super::{
     action::{Action, SpaceRef},
+    hold_still,
     needed_job::NeededJob,
     permit::Permit,
 };
@@ -69,6 +70,7 @@ impl JobSlots {
         needed: &NeededJob,
         recover: Option<i32>,
     ) -> Option<Action> {
+        hold_still::no_backup_reads(cluster).ok()?;
         let is_idle = jobs.live.iter().all(|job| Some(job.id) == recover);
         if !is_idle || !jobs.is_stable || !hosts_are_steady(cluster, catalogue, jobs) {
             return None;

@@ -7,10 +7,11 @@ use std::process::Command;
 use super::{Kubelets, MACHINERY_USER, credentials::Credentials};
 
 /// The node lifecycle controller is left out: simulated nodes send no heartbeats.
-const CONTROLLERS: [&str; 12] = [
+const CONTROLLERS: [&str; 13] = [
     "deployment-controller",
     "disruption-controller",
     "garbage-collector-controller",
+    "job-controller",
     "namespace-controller",
     "persistentvolume-binder-controller",
     "persistentvolume-protection-controller",

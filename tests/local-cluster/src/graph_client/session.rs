@@ -12,6 +12,8 @@ use super::GraphClient;
 use super::meta::thrift_port;
 use super::transport::{Connection, Tls};
 
+pub(super) const ROOT: (&str, &str) = ("root", "nebula");
+
 /// graphd's Service, at its cluster IP. Only real nodes have a kube-proxy to make that answer.
 #[derive(Clone)]
 pub struct QueryService {
@@ -70,12 +72,21 @@ impl GraphClient {
 impl QueryService {
     /// Runs nGQL in a new session, and returns the rows of the last statement.
     pub async fn execute(&self, statements: &str) -> Result<Vec<Vec<Json>>> {
-        Ok(self.sign_in().await?.execute(statements).await??)
+        self.execute_as(ROOT, statements).await
     }
 
-    pub(super) async fn sign_in(&self) -> Result<Session> {
+    /// Like [`Self::execute`], with that user's name and password.
+    pub async fn execute_as(&self, user: (&str, &str), statements: &str) -> Result<Vec<Vec<Json>>> {
+        let mut session = self.sign_in(user).await?;
+        let answer = session.execute(statements).await?;
+        // graphd allows a user only so many sessions.
+        session.connection.send("signout", Value::of([(1, session.id)])).await?;
+        Ok(answer?)
+    }
+
+    pub(super) async fn sign_in(&self, (name, password): (&str, &str)) -> Result<Session> {
         let mut connection = Connection::open(self.address, &self.name, self.tls.as_ref()).await?;
-        let account = Value::of([(1, "root".into()), (2, "nebula".into())]);
+        let account = Value::of([(1, name.into()), (2, password.into())]);
         let reply = connection.call("authenticate", account).await?;
         ensure!(reply.field(1).int() == 0, "cannot sign in: {}", reply.field(2).text());
         Ok(Session { connection, id: reply.field(3).clone() })

@@ -57,17 +57,27 @@ impl Connection {
 
     /// `arguments` is a struct with a field for each of the method's parameters.
     pub(super) async fn call(&mut self, method: &str, arguments: Value) -> Result<Value> {
-        let kind = TMessageType::Call;
-        let call =
-            Message { method: method.into(), kind, sequence: 1, body: arguments }.encode()?;
-        let reply = Message::decode(&in_time(self.exchange(&call)).await?)?;
+        self.send(method, arguments).await?;
+        let reply = Message::decode(&in_time(self.receive()).await?)?;
         ensure!(reply.kind == TMessageType::Reply, "exception: {}", reply.body.field(1).text());
         Ok(reply.body.field(0).clone())
     }
 
-    async fn exchange(&mut self, call: &[u8]) -> Result<Vec<u8>> {
-        self.0.write_all(&[&u32::try_from(call.len())?.to_be_bytes(), call].concat()).await?;
-        self.0.flush().await?;
+    /// Like [`Self::call`], for a method that has no reply.
+    pub(super) async fn send(&mut self, method: &str, arguments: Value) -> Result<()> {
+        let kind = TMessageType::Call;
+        let call =
+            Message { method: method.into(), kind, sequence: 1, body: arguments }.encode()?;
+        in_time(async {
+            self.0
+                .write_all(&[&u32::try_from(call.len())?.to_be_bytes(), &call[..]].concat())
+                .await?;
+            Ok(self.0.flush().await?)
+        })
+        .await
+    }
+
+    async fn receive(&mut self) -> Result<Vec<u8>> {
         let length = self.0.read_u32().await?;
         ensure!(length <= LARGEST_REPLY, "the reply claims {length} bytes");
         let mut frame = vec![0; length.try_into()?];

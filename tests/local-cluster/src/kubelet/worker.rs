@@ -125,7 +125,10 @@ impl Worker {
         match &mut self.stage {
             Stage::Waiting { until } if !self.faults.node_down => sleep_until(*until).await,
             Stage::Running { process, readiness } => tokio::select! {
-                code = process.exited() => self.exited(code, exit_reason(code), None),
+                code = process.exited() => {
+                    let message = process.termination_message();
+                    self.exited(code, exit_reason(code), message);
+                }
                 Some(ready) = readiness.next() => {
                     self.report.ready = ready;
                     self.backoff = FIRST_BACKOFF;

@@ -22,7 +22,7 @@ pub const SOFT_OPEN_FILES: u64 = 1024;
 
 pub(super) const BRIDGE: &str = "nodes";
 /// Where the API server, CoreDNS and the registry listen.
-pub(super) const BRIDGE_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 1);
+pub const BRIDGE_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 1);
 pub(super) const REGISTRY_PORT: u16 = 5000;
 pub(super) const SERVICE_RANGE: &str = "10.96.0.0/16";
 

@@ -51,9 +51,11 @@ pub(super) fn bases() -> Result<Vec<Contents>> {
     // docker.sh mounts the compilers into it.
     let settings = "ENV PATH=/rust/bin:/usr/bin CARGO_HOME=/cargo";
     let build = Contents::new("localhost/build-base:latest", settings);
-    // Like distroless/cc, it has the libraries of a Rust program, and no shell.
+    // Like distroless/cc, it has the libraries of a Rust program, the public CAs, and no shell.
     let mut runtime = Contents::new("localhost/runtime-base:latest", "");
     runtime.add_libraries_of(&std::env::current_exe()?)?;
+    let authorities = "/etc/ssl/certs/ca-certificates.crt";
+    runtime.add_file(Path::new(authorities), authorities)?;
     Ok(vec![pause, build, runtime])
 }
 

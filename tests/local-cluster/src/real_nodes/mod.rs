@@ -27,7 +27,7 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
 use tokio::task::JoinSet;
 
-pub use config::{NODES, SOFT_OPEN_FILES};
+pub use config::{BRIDGE_ADDRESS, NODES, SOFT_OPEN_FILES};
 pub use images::Images;
 pub use sandbox::Sandbox;
 pub(crate) use sandbox::create_folder_of_node_root;
@@ -40,7 +40,7 @@ use crate::{
     ADMIN_USER, DEFAULT_STORAGE_CLASS, GraphClient, NETWORK_STORAGE_CLASS, Supervised,
     VolumeTopology, nodes, wait_for,
 };
-use config::{BRIDGE_ADDRESS, Layout};
+use config::Layout;
 use machine::Machine;
 
 /// The cluster. Dropping it ends its processes and removes its files, like a `LocalCluster`.

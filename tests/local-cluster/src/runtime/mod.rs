@@ -2,6 +2,7 @@
 
 mod command_line;
 mod idle;
+mod job;
 mod known_flags;
 mod real;
 mod stand_in;
@@ -15,6 +16,7 @@ use anyhow::Result;
 use futures::future::BoxFuture;
 
 pub(crate) use idle::Idle;
+pub(crate) use job::{Jobs, log_path};
 pub(crate) use real::{Image, PrivateNetwork, RealRuntime};
 pub(crate) use stand_in::StandInRuntime;
 
@@ -32,6 +34,9 @@ pub(crate) trait Runtime: Send + Sync {
     /// Erases a volume, whether or not it was ever used.
     fn destroy_volume(&self, volume: &VolumeId);
 
+    /// The folder with a volume's files, if volumes have real ones.
+    fn volume_folder(&self, volume: &VolumeId) -> Option<PathBuf>;
+
     /// Frees whatever was kept for the pod at this address between its containers.
     fn release_address(&self, _ip: Ipv4Addr) {}
 
@@ -46,6 +51,11 @@ pub(crate) trait Process: Send {
 
     /// Asks it to end, and resolves to the exit code.
     fn terminate(self: Box<Self>) -> BoxFuture<'static, i32>;
+
+    /// What it has written to its termination message.
+    fn termination_message(&self) -> Option<String> {
+        None
+    }
 }
 
 /// A container with every reference to the Kubernetes API resolved.

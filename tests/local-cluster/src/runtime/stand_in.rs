@@ -1,8 +1,8 @@
 //! Plays NebulaGraph's containers with the stand-in.
 
 use std::collections::HashMap;
-use std::path::Path;
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::FutureExt;
@@ -12,18 +12,22 @@ use nebula_stand_in::{Daemon, Role, StandIn, Tls, TlsScope};
 use super::command_line::{Flags, effective_flags};
 use super::known_flags::is_known;
 use super::start_script::daemon_argv;
-use super::{Container, HOME, Process, Runtime, VolumeId, resolve};
+use super::{Container, HOME, Jobs, Process, Runtime, VolumeId, job, resolve};
 use crate::lock;
 
 const CLUSTER_LABEL: &str = "app.kubernetes.io/cluster";
 
-/// One stand-in for each NebulaGraph cluster, by namespace and name.
 #[derive(Default)]
-pub(crate) struct StandInRuntime(Mutex<HashMap<(String, String), StandIn>>);
+pub(crate) struct StandInRuntime {
+    /// One for each NebulaGraph cluster, by namespace and name.
+    stand_ins: Mutex<HashMap<(String, String), StandIn>>,
+    /// Once this is set, volumes have real folders, and Jobs can run.
+    pub(crate) jobs: OnceLock<Jobs>,
+}
 
 impl StandInRuntime {
     pub(crate) fn stand_in(&self, namespace: &str, name: &str) -> StandIn {
-        let mut stand_ins = lock(&self.0);
+        let mut stand_ins = lock(&self.stand_ins);
         // Seeds differ, so that clusters side by side do not get the same cluster id.
         let seed = stand_ins.len() as u64;
         let entry = stand_ins.entry((namespace.into(), name.into()));
@@ -31,11 +35,21 @@ impl StandInRuntime {
     }
 
     fn launch(&self, container: &Container) -> Result<Box<dyn Process>> {
+        if container.argv.first().is_some_and(|program| program == job::PROGRAM) {
+            return self.jobs.get().context("call `run_jobs_with` first")?.start(container);
+        }
         let (daemon, http_port, tls) = daemon_in(container)?;
         let cluster = container.pod_labels.get(CLUSTER_LABEL);
         let cluster =
             cluster.with_context(|| format!("the pod lacks the label {CLUSTER_LABEL}"))?;
         let stand_in = self.stand_in(&container.namespace, cluster);
+        if let Some((jobs, paths)) = self.jobs.get().zip(daemon.flags.get("data_path")) {
+            let paths = paths.split(',').map(|path| resolve(Path::new(HOME), path));
+            stand_in.keep_files(
+                &daemon,
+                paths.filter_map(|it| jobs.folder_at(container, &it)).collect(),
+            )?;
+        }
         Ok(Box::new(match tls {
             Some(tls) => stand_in.launch_tls(daemon, container.ip.into(), http_port, tls)?,
             None => stand_in.launch(daemon, container.ip.into(), http_port)?,
@@ -48,11 +62,17 @@ impl Runtime for StandInRuntime {
         ready(self.launch(container)).boxed()
     }
 
+    fn volume_folder(&self, volume: &VolumeId) -> Option<PathBuf> {
+        Some(self.jobs.get()?.folder_of(volume))
+    }
+
     fn destroy_volume(&self, volume: &VolumeId) {
-        let stand_ins: Vec<_> = lock(&self.0).values().cloned().collect();
+        let stand_ins: Vec<_> = lock(&self.stand_ins).values().cloned().collect();
         for stand_in in stand_ins {
             stand_in.with_model(|model| model.destroy_volume(&model_volume(volume)));
         }
+        // It has no folder if it was never used.
+        self.volume_folder(volume).map(std::fs::remove_dir_all);
     }
 }
 

@@ -7,7 +7,7 @@ use kube::api::DeleteParams;
 use nebula_crds::NebulaCluster;
 use nebula_local_cluster::wait_for;
 use nebula_scenarios::{Cluster, Stage, patience};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
     alerts::{dashboard_queries, metrics_in, metrics_in_use},
@@ -19,6 +19,10 @@ pub(crate) async fn metrics_are_clean_and_complete(
     stage: &Stage,
     prometheus: &Prometheus,
 ) -> Result<()> {
+    // A backup with no store fails at once.
+    let cluster = Cluster::new(&stage.local, "default", "nebula");
+    cluster.back_up("nowhere", &json!({}), json!({})).await?;
+    prometheus.wait_for("nebula_backup_last_failed == 1", true).await?;
     let (metrics, file) = (stage.metrics().await?, stage.local.folder().join("metrics.txt"));
     fs::write(&file, &metrics)?;
     let file = fs::File::open(file)?;

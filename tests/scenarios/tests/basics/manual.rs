@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use nebula_scenarios::Stage;
 use nebula_scenarios::merge;
 use serde_json::Value;
 
@@ -23,6 +24,32 @@ fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
+/// Each has a name that tells where it is.
+fn yaml_blocks() -> Result<Vec<(String, Value)>> {
+    let mut blocks = Vec::new();
+    for page in [files_in("docs")?, vec![in_repository("README.md")]].concat() {
+        for (index, rest) in fs::read_to_string(&page)?.split("```yaml\n").skip(1).enumerate() {
+            let name = format!("{}-{index}", stem(&page));
+            let (block, _) = rest.split_once("```").context(name.clone())?;
+            blocks.push((name.clone(), serde_yaml::from_str(block).context(name)?));
+        }
+    }
+    Ok(blocks)
+}
+
+#[tokio::test]
+async fn every_whole_object_in_the_manual_is_accepted() -> Result<()> {
+    let mut objects = yaml_blocks()?;
+    objects.retain(|(_, object)| object["kind"].is_string());
+    ensure!(!objects.is_empty(), "no object was found");
+    let stage = Stage::with_all_crds().await?;
+    for (name, mut object) in objects {
+        object["metadata"]["namespace"] = "default".into();
+        stage.apply(&object).await.context(name)?;
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn every_manifest_in_the_manual_becomes_ready() -> Result<()> {
     let read = |path: &Path| anyhow::Ok(serde_yaml::from_str::<Value>(&fs::read_to_string(path)?)?);
@@ -32,15 +59,11 @@ async fn every_manifest_in_the_manual_becomes_ready() -> Result<()> {
     }
     let samples = clusters.len();
 
-    for page in [files_in("docs")?, vec![in_repository("README.md")]].concat() {
-        for (index, rest) in fs::read_to_string(&page)?.split("```yaml\n").skip(1).enumerate() {
-            let name = format!("{}-{index}", stem(&page));
-            let (block, _) = rest.split_once("```").context(name.clone())?;
-            // A page shows only the fields that it is about.
-            let mut cluster = read(&in_repository("config/samples/minimal.yaml"))?;
-            merge(&mut cluster, &serde_yaml::from_str(block).context(name.clone())?);
-            clusters.push((name, cluster));
-        }
+    for (name, block) in yaml_blocks()?.into_iter().filter(|(_, it)| it["kind"].is_null()) {
+        // A page shows only the fields that it is about.
+        let mut cluster = read(&in_repository("config/samples/minimal.yaml"))?;
+        merge(&mut cluster, &block);
+        clusters.push((name, cluster));
     }
     ensure!(samples > 0 && clusters.len() > samples, "no manifest was found");
 

@@ -3,6 +3,7 @@
 mod adoption;
 mod api;
 mod authority;
+mod backups;
 mod gateway;
 mod imitation;
 mod predecessor;
@@ -17,6 +18,11 @@ use nebula_scenarios::Stage;
 #[tokio::test]
 async fn settled_clusters_are_adopted_once_annotated() -> Result<()> {
     adoption::of_settled_clusters(&mut Stage::without_operator().await?, Imitation).await
+}
+
+#[tokio::test]
+async fn an_adopted_cluster_is_backed_up_on_its_old_pods() -> Result<()> {
+    backups::of_an_adopted_cluster(Imitation).await
 }
 
 #[tokio::test]

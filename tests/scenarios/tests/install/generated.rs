@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use nebula_operator::cli::to_yaml;
+use nebula_operator::cli::{all_definitions, to_yaml};
 use nebula_scenarios::{OPERATOR_NAMESPACE, merge};
 use serde_json::{Value, json};
 
@@ -54,9 +54,9 @@ async fn plain_manifest() -> Result<String> {
 
 #[tokio::test]
 async fn files_are_current() -> Result<()> {
-    let mut crd = nebula_crds::definition();
-    crd.sort_all_objects();
-    let crd = to_yaml(&[crd])?;
+    let mut crds = all_definitions();
+    crds.iter_mut().for_each(Value::sort_all_objects);
+    let crd = to_yaml(&crds)?;
     keep("crd.yaml", &crd)?;
     keep("helm/nebula-operator/files/crd.yaml", &crd)?;
     let policy = fs::read_to_string(config("admission-policy.yaml"))?;

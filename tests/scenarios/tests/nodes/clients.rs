@@ -49,6 +49,11 @@ impl Clients {
         Ok(clients)
     }
 
+    /// The keys whose write has been acknowledged so far.
+    pub(crate) fn acknowledged(&self) -> Vec<String> {
+        self.traffic.report().acknowledged
+    }
+
     /// Waits for twenty more writes and reads to succeed.
     async fn wait_for_more(&self) -> Result<()> {
         let done = |report: TrafficReport| report.acknowledged.len().min(report.good_reads);

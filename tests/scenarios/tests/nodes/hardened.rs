@@ -1,15 +1,15 @@
-//! One cluster with TLS and rotated logs, under the restricted Pod Security level and a LimitRange.
+//! One cluster with TLS, rotated logs and a backup, under the restricted Pod Security level and a LimitRange.
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use nebula_crds::Component::{self, Graphd};
-use nebula_local_cluster::{DEFAULT_STORAGE_CLASS, wait_for};
-use nebula_scenarios::{Manifest, RealCluster, apply, patience};
+use nebula_local_cluster::{DEFAULT_STORAGE_CLASS, NETWORK_STORAGE_CLASS, wait_for};
+use nebula_scenarios::{Data, Manifest, RealCluster, apply, patience};
 use serde_json::json;
 
 use crate::{
     authority::{Authority, bundle},
-    clients::{Clients, fill},
+    clients::{Clients, connect, fill},
     site::{Site, claim, manifest},
 };
 
@@ -64,7 +64,30 @@ pub(crate) async fn tls_logs_and_suspend_when_restricted(site: &Site) -> Result<
     real.cluster.edit(json!({ "suspend": false })).await?;
     real.settle_on(3, &data).await?;
     ensure_files_are_the_daemons(site).await?;
-    clients.finish(&mut data).await.map(drop)
+    clients.finish(&mut data).await?;
+    it_comes_back_from_a_claim(site, &real, data).await
+}
+
+/// The store's files and the restored ones must have owners that the restricted level can work with.
+async fn it_comes_back_from_a_claim(site: &Site, real: &RealCluster, data: Data) -> Result<()> {
+    let (cluster, mut spec) = (&real.cluster, claim(NETWORK_STORAGE_CLASS));
+    spec["accessModes"] = json!(["ReadWriteMany"]);
+    let metadata = json!({ "name": "backups", "namespace": site.namespace });
+    let volume = json!({ "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec });
+    apply(site.nodes.client(), &volume).await?;
+    let store = json!({ "volume": { "claimName": "backups" } });
+    cluster.back_up("to-a-claim", &store, json!({})).await?.wait_complete().await?;
+
+    let own = format!("-n {} -l app.kubernetes.io/cluster=nebula", site.namespace);
+    site.run(&format!(
+        "kubectl delete -n {} nebulacluster nebula --cascade=foreground; kubectl delete pvc {own}",
+        site.namespace
+    ))
+    .await?;
+    let certificates = json!({ "overrides": { "sslCerts": hardened().0["spec"]["sslCerts"] } });
+    cluster.restore_from(cluster, &store, certificates).await?.wait_complete().await?;
+    real.settle_on(3, &Data { keys: connect(real, 3).await?, ..data }).await?;
+    ensure_files_are_the_daemons(site).await
 }
 
 pub(crate) async fn wait_for_rotated_logs(site: &Site, component: Component) -> Result<()> {

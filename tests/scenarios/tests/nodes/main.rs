@@ -6,7 +6,9 @@
 #[expect(dead_code, reason = "`put_secret` is for the simulated nodes")]
 #[path = "../compatibility/authority.rs"]
 mod authority;
+mod backups;
 mod clients;
+mod graph;
 mod hardened;
 mod install;
 mod node_loss;
@@ -21,19 +23,20 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use futures::{FutureExt, future::LocalBoxFuture};
 use nebula_local_cluster::real_nodes::{Images, Sandbox, Tools};
-use nebula_scenarios::ZONES;
+use nebula_scenarios::{Bucket, ZONES};
 
 use crate::site::Site;
 
 type Story = fn(&mut Site) -> LocalBoxFuture<'_, Result<()>>;
 
-const STORIES: [(&str, Story); 7] = [
+const STORIES: [(&str, Story); 8] = [
     ("readme", |site| install::the_readme_works_as_written(site).boxed_local()),
     ("upgrade", |site| install::an_upgrade_restarts_no_pod(site).boxed_local()),
     ("scaling-plain", |site| scaling::past_the_room_and_back(site, &[]).boxed_local()),
     ("scaling-zones", |site| scaling::past_the_room_and_back(site, &ZONES).boxed_local()),
     ("restarts", |site| restarts::a_roll_and_drains_fail_no_query(site).boxed_local()),
     ("hardened", |site| hardened::tls_logs_and_suspend_when_restricted(site).boxed_local()),
+    ("backups", |site| backups::a_lost_namespace_is_restored_elsewhere(site).boxed_local()),
     ("node-loss", |site| node_loss::one_node_returns_and_one_does_not(site).boxed_local()),
 ];
 
@@ -57,6 +60,9 @@ async fn main() -> Result<ExitCode> {
     let (tools, images) = (Tools::find_or_install().await?, Images::open()?);
     let Some(sandbox) = Sandbox::current()? else {
         let _in_use = images.prepare()?;
+        if is_chosen("backups") {
+            Bucket::program()?;
+        }
         if is_chosen("upgrade") {
             operator_images::build_released(&images)?;
         }

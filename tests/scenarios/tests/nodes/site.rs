@@ -119,11 +119,15 @@ impl Site {
         Ok(real)
     }
 
-    /// The story's cluster, which is always named `nebula`.
+    /// The story's first cluster, which is always named `nebula`.
     pub(crate) fn watch(&self) -> RealCluster {
+        self.watch_named("nebula")
+    }
+
+    pub(crate) fn watch_named(&self, name: &str) -> RealCluster {
         RealCluster::watch(
-            Cluster::of_real_daemons(self.nodes.client(), &self.namespace, "nebula"),
-            self.nodes.graph_client(&self.namespace, "nebula"),
+            Cluster::of_real_daemons(self.nodes.client(), &self.namespace, name),
+            self.nodes.graph_client(&self.namespace, name),
         )
     }
 
@@ -156,7 +160,7 @@ impl Site {
             if kubectl get crd nebulaclusters.apps.nebula-graph.io; then
                 kubectl delete -n {namespace} nebulaclusters --all --timeout 2m
             fi
-            kubectl delete -n {namespace} statefulsets,pods,pvc --all --now --timeout 2m"
+            kubectl delete -n {namespace} statefulsets,jobs,pods,pvc --all --now --timeout 2m"
         ))
         .await
         .map(drop)

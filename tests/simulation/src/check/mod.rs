@@ -1,5 +1,6 @@
 //! Judges the operator by what is true in the models. It shares no logic with the planner.
 
+mod backups;
 mod causes;
 mod data;
 mod incidents;
@@ -39,6 +40,10 @@ pub enum Rule {
     KeepMajority,
     /// No pod is stopped that would lose its data or could not return, nor any while data moves.
     KeepData,
+    /// A backup begins on an idle cluster, and nothing moves or goes while it reads.
+    HoldStill,
+    /// A backup leaves no write blocked, and no checkpoint on a volume.
+    CleanUp,
     /// What is someone else's is left alone.
     OnlyOurs,
     /// Ready is never true for a generation that was not reached.
@@ -132,6 +137,8 @@ pub(crate) struct History {
     orphaned_volumes: Option<BTreeSet<VolumeId>>,
     /// The newest patch version that each component was ever asked for.
     newest_patches: [u32; 3],
+    /// When no write was blocked, or a Job was at work on that, or the operator could not act.
+    blocks_excused_at: Duration,
     reached_generation: i64,
     incidents_judged: usize,
     dropped: BTreeSet<u32>,

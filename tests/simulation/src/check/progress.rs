@@ -19,13 +19,19 @@ use crate::{
 const SILENCE: Duration = Duration::from_secs(90);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 /// Room for the longest backoff and for every operation that a story can pile up.
-const PATIENCE: Duration = Duration::from_secs(40 * 60);
+pub(super) const PATIENCE: Duration = Duration::from_secs(40 * 60);
 const MOST_REMEDIES: usize = 12;
 
 impl World {
     /// Heals every fault and waits. Whenever a person is rightly called for, one acts.
     pub(crate) fn finish(&mut self) {
         [Step::Heal, Step::Pause(false)].into_iter().for_each(|step| self.take(step));
+        self.await_release();
+        self.finish_cluster();
+        self.end_backups();
+    }
+
+    fn finish_cluster(&mut self) {
         if self.resource.deleting {
             return self.await_removal();
         }

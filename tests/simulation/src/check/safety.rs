@@ -28,6 +28,7 @@ impl World {
         if self.resource.deleting && spec.reclaim {
             return self.judge_removal(action);
         }
+        self.holds_still(action)?;
         let enough_hosts = |world: &Self| if raced { Ok(()) } else { world.enough_hosts() };
         match action {
             Action::ScaleWorkload { component: Storaged, replicas, .. } => {

@@ -1,6 +1,6 @@
 //! Kubelets: they start, restart, probe and stop the daemons of the NebulaGraph model.
 
-use std::time::Duration;
+use std::{net::Ipv4Addr, time::Duration};
 
 use nebula_crds::Component;
 use nebula_operator::facts::PodState;
@@ -61,7 +61,11 @@ impl Kubernetes {
             nebula.start(daemon).expect("no other pod has its name or its volume");
         }
         let (since, exits_at) = (whole_seconds(self.now), exits.then(|| self.soon(100..900)));
-        self.edit_pod(key, |pod| (pod.state, pod.has_run) = (PodState::Running { since }, true));
+        let ip = Ipv4Addr::from_bits(self.version as u32).into();
+        self.edit_pod(key, |pod| {
+            (pod.state, pod.has_run) = (PodState::Running { since }, true);
+            pod.ip.get_or_insert(ip);
+        });
         if let Some(sandbox) = self.sandboxes.get_mut(&key) {
             (sandbox.due, sandbox.verbosity) = (exits_at, verbosity);
         }

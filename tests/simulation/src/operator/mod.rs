@@ -86,6 +86,17 @@ impl Operator {
         }
     }
 
+    pub(crate) fn crash(&mut self, now: Duration) {
+        self.restart(now + RESTART_TIME);
+    }
+
+    /// Returns what befalls this write, if anything.
+    pub(crate) fn count_write(&mut self, now: Duration, what: &str) -> Option<Mishap> {
+        self.writes += 1;
+        (now, what).hash(&mut self.digest);
+        self.mishaps.iter().find(|(write, _)| *write == self.writes).map(|(_, mishap)| *mishap)
+    }
+
     pub(crate) fn wake(&mut self, at: Duration) {
         self.next_pass = self.next_pass.min(at).max(self.down_until);
     }
@@ -163,10 +174,7 @@ impl Pass<'_> {
         if operator.down_until > now || self.world.violation.is_some() {
             return Err(Failure::Transient("the operator is dead".into()));
         }
-        operator.writes += 1;
-        (now, &what).hash(&mut operator.digest);
-        let befalls = operator.mishaps.iter().find(|(write, _)| *write == operator.writes);
-        let mishap = befalls.map(|(_, mishap)| *mishap);
+        let mishap = operator.count_write(now, &what);
         let result = match mishap {
             Some(Mishap::LostRequest) => Err(Failure::Transient("connection refused".into())),
             _ => apply(self),
@@ -185,7 +193,7 @@ impl Pass<'_> {
             self.world.operator.last_write = (now, what);
         }
         match mishap {
-            Some(Mishap::Crash) => self.world.operator.restart(now + RESTART_TIME),
+            Some(Mishap::Crash) => self.world.operator.crash(now),
             Some(_) => return Err(Failure::Transient("timed out".into())),
             None => {
                 if let Some(mut lag) = self.world.operator.lag.take_if(|_| result.is_ok()) {

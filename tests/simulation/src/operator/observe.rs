@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use nebula_crds::Component::{self, Metad, Storaged};
 use nebula_operator::{
-    facts::{Catalogue, Extra, Lifecycle, Need, Needs, Observed, Raft, ReplicaStates},
+    facts::{Catalogue, Extra, Lifecycle, Need, Needs, Objects, Observed, Raft, ReplicaStates},
     plan::Action,
 };
 
@@ -18,6 +18,11 @@ impl World {
     pub(crate) fn snapshot(&self) -> Snapshot {
         let objects = (self.kubernetes.objects.clone(), self.kubernetes.nodes.clone());
         Snapshot { resource: Some(self.resource.clone()), objects: Some(objects) }
+    }
+
+    pub(crate) fn cached_objects(&self) -> Arc<Objects> {
+        let cached = self.operator.lag.as_ref().and_then(|lag| lag.cache.objects.as_ref());
+        cached.map_or(&self.kubernetes.objects, |(objects, _)| objects).clone()
     }
 
     pub(super) fn observe(&self, needs: &Needs) -> (Resource, Observed) {
@@ -40,6 +45,7 @@ impl World {
             objects: objects.unwrap_or(&self.kubernetes.objects).clone(),
             nodes: Some(nodes.unwrap_or(&self.kubernetes.nodes).clone()),
             foreign_budgets: Vec::new(),
+            backups: self.backups.asks.clone(),
             meta: (topology.and_then(Result::ok).ok_or_else(|| "no metad leads".to_owned()))
                 .and_then(|topology| Catalogue::new(topology, &resource.desired)),
             timers: BTreeMap::new(),

@@ -19,6 +19,7 @@ use nebula_stand_in::{Addr, Model, Timing};
 
 use crate::{
     Moment, Setup, Step, Violation,
+    backup::Backups,
     check::History,
     kubernetes::Kubernetes,
     manifest::{Build, Manifest, address},
@@ -55,6 +56,7 @@ pub(crate) struct World {
     pub kubernetes: Kubernetes,
     pub nebula: Model,
     pub operator: Operator,
+    pub backups: Backups,
     pub history: History,
     /// The first rule that was broken. Time stops there.
     pub violation: Option<Violation>,
@@ -89,6 +91,7 @@ impl World {
             nebula: Model::new(rng.u64(..), timing),
             rng,
             operator: Operator::default(),
+            backups: Backups::default(),
             history: History::default(),
             violation: None,
             traces,
@@ -122,7 +125,7 @@ impl World {
     }
 
     pub(crate) fn take(&mut self, step: Step) {
-        let is_wait = matches!(step, Step::Wait(_) | Step::Heal);
+        let is_wait = matches!(step, Step::Wait(_) | Step::Heal | Step::DeleteBackups);
         if self.violation.is_some() || (self.resource.deleting && !is_wait) {
             return;
         }
@@ -131,7 +134,7 @@ impl World {
         match step {
             Step::Wait(seconds) => self.run_for(Duration::from_secs(seconds.into())),
             Step::Until(moment) => drop(self.run_until(LONGEST_UNTIL, |w| w.is_at(moment))),
-            _ if self.edit_spec(step) => {}
+            _ if self.edit_spec(step) || self.befall_backups(step) => {}
             _ => self.befall(step),
         }
         self.react();
@@ -152,6 +155,7 @@ impl World {
                 self.nebula.next_event(),
                 self.kubernetes.next_event(),
                 self.evict_at,
+                self.backups.tick_at,
                 self.operator.lag.as_ref().map(|lag| lag.until),
                 Some(self.operator.next_pass),
             ];
@@ -160,6 +164,9 @@ impl World {
             self.react();
             if self.evict_at.take_if(|at| *at <= self.now).is_some() {
                 self.evict_from_cordoned_nodes();
+            }
+            if self.backups.tick_at.is_some_and(|at| at <= self.now) {
+                self.tick_backups();
             }
             if self.operator.next_pass <= self.now && self.violation.is_none() {
                 self.run_pass();

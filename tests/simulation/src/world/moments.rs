@@ -1,7 +1,10 @@
 //! Tells when an operation has come to a certain point.
 
 use nebula_crds::Component::{self, Storaged};
-use nebula_operator::facts::{Pod, PodState};
+use nebula_operator::{
+    backup::Stage,
+    facts::{Pod, PodState},
+};
 use nebula_stand_in::JobStatus;
 
 use super::{INHERITED, World};
@@ -36,6 +39,13 @@ impl World {
             Moment::Suspended => {
                 let mut findings = self.resource.status.findings.iter();
                 findings.any(|it| it.reason == "Suspended") && self.kubernetes.sandboxes.is_empty()
+            }
+            Moment::WritesBlocked => !nebula.blocked_hosts().is_empty(),
+            Moment::Uploading => {
+                self.backups.objects.iter().any(|it| it.ledger.stage == Stage::Uploading)
+            }
+            Moment::BackupEnded => {
+                self.backups.objects.iter().all(|it| it.ledger.stage == Stage::Done)
             }
             Moment::Ready => self.status_is("Ready"),
             Moment::Degraded => self.status_is("Degraded"),

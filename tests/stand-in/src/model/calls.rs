@@ -40,6 +40,8 @@ pub enum ErrorCode {
     SpaceNotFound = -5,
     /// No such zone.
     ZoneNotFound = -14,
+    /// The space has no listener.
+    ListenerNotFound = -15,
     /// No such partition, placement or plan.
     KeyNotFound = -17,
     /// A host is not registered, or not ONLINE.
@@ -112,6 +114,12 @@ pub enum Write {
     StopJob(SpaceId, JobId),
     /// `runAdminJob` with RECOVER; no id means every job.
     RecoverJobs(SpaceId, Vec<JobId>),
+    /// `/replace`, from one name to another.
+    ReplaceHost(Addr, Addr),
+    /// `renameZone`, from one name to another.
+    RenameZone(String, String),
+    /// `removeListener` or `signOutService`.
+    DetachTextSearch,
 }
 
 /// One write that was sent to a metad, whether or not it took effect.

@@ -1,6 +1,9 @@
 //! What metad stores, with the truth about each partition beside it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{Job, catch_up::Lag};
 use crate::{Addr, Role, VolumeId};
@@ -136,6 +139,8 @@ pub(super) struct Catalogue {
     pub spaces: BTreeMap<SpaceId, Space>,
     pub jobs: BTreeMap<JobId, Job>,
     pub last_id: i32,
+    pub listener_spaces: BTreeSet<SpaceId>,
+    pub has_text_service: bool,
 }
 
 impl Catalogue {

@@ -3,6 +3,7 @@
 //! Time moves only in [`Model::advance`], from one event to the next. What metad believes (the
 //! catalogue) is kept apart from what is true (the processes, and the copies on volumes).
 
+mod backups;
 mod calls;
 mod catalogue;
 mod catch_up;
@@ -17,6 +18,7 @@ mod moves;
 mod planner;
 mod processes;
 mod replicas;
+mod saved;
 mod scheduler;
 mod settings;
 mod spaces;
@@ -24,6 +26,7 @@ mod stops;
 
 use std::{collections::BTreeMap, time::Duration};
 
+pub use backups::Checkpoint;
 pub use calls::{Call, CallError, ErrorCode, Reply, Write};
 pub use catalogue::{ClusterId, JobId, PartId, Partition, Replica, Space, SpaceId, SpaceSpec};
 pub use catch_up::{RaftRole, RaftState, RaftStatus};
@@ -115,6 +118,8 @@ pub struct Model {
     move_faults: BTreeMap<SpaceId, MoveFaults>,
     flag_faults: BTreeMap<Addr, BTreeMap<String, FlagFault>>,
     calls: Vec<Call>,
+    checkpoints: Vec<Checkpoint>,
+    holds_checkpoints: bool,
     stops: Vec<Stop>,
     incidents: Vec<Incident>,
 }
@@ -138,6 +143,8 @@ impl Model {
             move_faults: BTreeMap::new(),
             flag_faults: BTreeMap::new(),
             calls: Vec::new(),
+            checkpoints: Vec::new(),
+            holds_checkpoints: false,
             stops: Vec::new(),
             incidents: Vec::new(),
         }

@@ -28,6 +28,7 @@ pub(super) struct Running {
     /// How its latest heartbeat went.
     pub accepted: bool,
     pub known_spaces: Vec<SpaceId>,
+    pub blocked_spaces: Vec<SpaceId>,
     /// Partitions that left it, and when it will have acted on that, if it has heard by then.
     pub given_up: BTreeMap<(SpaceId, PartId), Departure>,
     /// What a metad needs to catch up. A storaged lags partition by partition.
@@ -78,6 +79,7 @@ impl Model {
             has_news: role != Role::Meta,
             accepted: false,
             known_spaces: Vec::new(),
+            blocked_spaces: Vec::new(),
             given_up: BTreeMap::new(),
             lag: (role == Role::Meta).then(|| Lag::new(lag)),
             started_empty: stored.is_none(),

@@ -70,6 +70,7 @@ fn route(
         "/rocksdb_property" if daemon.role == Role::Storage => {
             properties(model, &daemon.addr, query)
         }
+        "/replace" if daemon.role == Role::Meta => replace(model, &daemon.addr, query),
         _ => return ("404 Not Found", String::new()),
     };
     match body {
@@ -101,4 +102,14 @@ fn properties(model: &Model, host: &Addr, query: &str) -> Result<String, String>
         values.push(json!({ "Engine 0": model.stored_bytes(host, space).to_string() }));
     }
     Ok(format!("{:#}", json!(values)))
+}
+
+fn replace(model: &mut Model, metad: &Addr, query: &str) -> Result<String, String> {
+    let host = |name| {
+        let (host, port) = parameter(query, name)?.split_once(':')?;
+        Some(Addr::new(host, port.parse().ok()?))
+    };
+    let (from, to) = host("from").zip(host("to")).ok_or("Bad Request")?;
+    model.replace_host(metad, &from, &to).map_err(|error| error.to_string())?;
+    Ok("Replace Host in partition and zone successfully".into())
 }

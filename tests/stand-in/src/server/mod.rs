@@ -1,5 +1,6 @@
 //! The model on the real clock, behind real sockets.
 
+mod files;
 mod flags;
 mod http;
 mod port;
@@ -8,7 +9,7 @@ mod thrift;
 mod tls;
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -27,6 +28,7 @@ pub struct StandIn(Arc<Shared>);
 struct Shared {
     observer: Mutex<Observer>,
     model: Mutex<Model>,
+    files: Mutex<files::Files>,
     started: Instant,
     /// The Unix time at `started`.
     epoch: Duration,
@@ -55,11 +57,16 @@ impl StandIn {
     pub fn new(seed: u64) -> Self {
         Self(Arc::new(Shared {
             observer: Mutex::default(),
+            files: Mutex::default(),
             model: Mutex::new(Model::new(seed, Timing::default())),
             started: Instant::now(),
             epoch: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
             lifecycle: watch::Sender::new(0),
         }))
+    }
+
+    fn files(&self) -> MutexGuard<'_, files::Files> {
+        self.0.files.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Brings the model up to the present, then lends it out. The daemons wait meanwhile.
@@ -72,6 +79,7 @@ impl StandIn {
         if let Some(observer) = &self.0.observer.lock().unwrap_or_else(PoisonError::into_inner).0 {
             model.calls().iter().skip(earlier).for_each(observer);
         }
+        self.files().follow(&model).expect("the volumes' folders can be written");
         let latest = model.lifecycle();
         self.0.lifecycle.send_if_modified(|seen| std::mem::replace(seen, latest) != latest);
         result

@@ -1,4 +1,4 @@
-//! The methods of a storaged's admin port that concern leadership.
+//! The methods of a storaged's admin port: leadership and checkpoints.
 
 use thrift::protocol::TType;
 
@@ -6,7 +6,7 @@ use super::{
     Value,
     methods::{Fault, LEADER_CHANGED, Response},
 };
-use crate::{Addr, ErrorCode, Model, PartId, Reply, Transfer};
+use crate::{Addr, CallError, ErrorCode, Model, PartId, Reply, Transfer};
 
 const PART_NOT_FOUND: i32 = -16;
 const RETRY_EXHAUSTED: i32 = -3035;
@@ -24,6 +24,27 @@ pub(super) fn serve(model: &mut Model, host: &Addr, method: &str, fields: &Value
             // A port out of range is just one more target that does not exist.
             let target = Addr::new(to.field(1).text(), to.field(2).int().try_into().unwrap_or(0));
             transferred(model.trans_leader(host, space, part, &target), part)
+        }
+        "blockingWrites" => {
+            let (mut spaces, blocked) =
+                (fields.field(1).items().iter(), fields.field(2).int() == 1);
+            match spaces.try_for_each(|space| model.block_writes(host, space.int(), blocked)) {
+                Ok(()) => Ok(Value::of([(1, 0.into())])),
+                Err(CallError::Code(code)) => Ok(Value::of([(1, (code as i32).into())])),
+                Err(error) => Err(Fault::Call(error)),
+            }
+        }
+        "createCheckpoint" => {
+            let mut made = Vec::new();
+            for space in fields.field(1).items() {
+                match model.create_checkpoint(host, space.int(), &fields.field(2).text()) {
+                    Ok(()) => made.push(Value::of([(1, space.clone())])),
+                    // A space that it lacks is passed over in silence.
+                    Err(CallError::Code(_)) => {}
+                    Err(error) => return Err(Fault::Call(error)),
+                }
+            }
+            Ok(Value::of([(1, 0.into()), (2, Value::List(TType::Struct, made))]))
         }
         _ => Err(Fault::UnknownMethod),
     }

@@ -71,6 +71,28 @@ impl Request<'_> {
                 None,
             ),
             "alterSpace" => executed(self.invalid(), None),
+            "renameZone" => executed(
+                self.model.rename_zone(metad, &first.text(), &fields.field(2).text()),
+                None,
+            ),
+            // Listeners and services are there or not, and have no addresses.
+            "listListener" => rows(
+                self.model.has_listeners(metad, first.int()).map(|any| any.then_some(())),
+                |()| Value::of([]),
+            ),
+            "listServiceClients" => {
+                let services = |any: bool| {
+                    let one = any.then(|| (1.into(), Value::List(TType::Struct, Vec::new())));
+                    Value::Map(TType::I32, TType::List, Vec::from_iter(one))
+                };
+                respond(self.model.has_text_service(metad).map(services), services(false))
+            }
+            "listFTIndexes" => {
+                let none = Value::Map(TType::String, TType::Struct, Vec::new());
+                respond(self.model.admit_read(metad).map(|()| none.clone()), none)
+            }
+            "removeListener" => executed(self.model.remove_listeners(metad, first.int()), None),
+            "signOutService" => executed(self.model.sign_out_of_text_service(metad), None),
             "runAdminJob" => self.run_admin_job(),
             _ => Err(Fault::UnknownMethod),
         }

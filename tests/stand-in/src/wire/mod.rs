@@ -79,8 +79,10 @@ pub fn answer_raft(model: &Model, host: &Addr, request: &[u8]) -> Answer {
 /// Like [`answer`], for the admin port of a storaged.
 pub fn answer_admin(model: &mut Model, host: &Addr, request: &[u8]) -> Progress {
     let Some(call) = decode_call(request) else { return Progress::Answered(Answer::HangUp) };
-    let response = admin::serve(model, host, &call.method, call.body.field(1));
-    progress(call, response)
+    match admin::serve(model, host, &call.method, call.body.field(1)) {
+        Err(Fault::Call(CallError::NoReply)) => Progress::Answered(Answer::Silence),
+        response => progress(call, response),
+    }
 }
 
 fn decode_call(request: &[u8]) -> Option<Message> {

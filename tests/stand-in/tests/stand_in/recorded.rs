@@ -206,6 +206,25 @@ fn restart() {
 }
 
 #[test]
+fn checkpoints() {
+    let (c, mut replay) = (&mut Cluster::with_space(0, 3, 4, 3), Replay::of("checkpoints"));
+    replay.until(c, "unblock");
+    assert_eq!(c.blocked_hosts(), [&storaged(0)]);
+    replay.finish(c);
+    assert_eq!((c.blocked_hosts().len(), c.checkpoints().len()), (0, 2));
+}
+
+#[test]
+fn restore() {
+    let c = &mut Cluster::new(0, 3);
+    (0..).zip(["zone-a", "zone-b", "zone-c", "zone-a"]).for_each(|(n, zone)| c.join_zone(n, zone));
+    c.settle();
+    c.create(4, 3);
+    c.attach_text_search(1);
+    Replay::of("restore").sent_to_leader(c).finish(c);
+}
+
+#[test]
 fn damaged_requests_get_an_answer_or_a_closed_connection() {
     let mut rng = fastrand::Rng::with_seed(0);
     let c = &mut Cluster::with_space(0, 3, 6, 3);

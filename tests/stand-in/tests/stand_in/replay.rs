@@ -2,10 +2,10 @@
 
 use std::{collections::VecDeque, fs, time::Duration};
 
-use nebula_stand_in::wire::{self, Answer, Message, Value};
+use nebula_stand_in::wire::{self, Answer, Message, Progress, Value};
 use thrift::protocol::{TCompactInputProtocol, TInputProtocol, TType};
 
-use crate::cluster::{Cluster, metad};
+use crate::cluster::{Cluster, metad, storaged};
 
 const EPOCH: Duration = Duration::from_secs(1_800_000_000);
 const FRAME_HEADER: usize = 4;
@@ -13,7 +13,8 @@ const FRAME_HEADER: usize = 4;
 pub(crate) struct Exchange {
     name: String,
     setup: String,
-    metad: u16,
+    /// `None` for a storaged's admin port.
+    metad: Option<u16>,
     pub request: Vec<u8>,
     response: Vec<u8>,
 }
@@ -29,7 +30,11 @@ pub(crate) fn recording(scenario: &str) -> VecDeque<Exchange> {
         Exchange {
             name: text("name"),
             setup: text("setup"),
-            metad: u16::try_from((line["server_port"].as_u64().unwrap() - 9559) / 10).unwrap(),
+            metad: line["server_port"]
+                .as_u64()
+                .unwrap()
+                .checked_sub(9559)
+                .map(|above| u16::try_from(above / 10).unwrap()),
             request: message("request_hex"),
             response: message("response_hex"),
         }
@@ -56,6 +61,13 @@ impl Replay {
         Self { remaining: recording(scenario), compares: Compares { versions: true, spread: true } }
     }
 
+    /// For a recording that says nothing of elections.
+    pub(crate) fn sent_to_leader(mut self, cluster: &Cluster) -> Self {
+        let leader = (0..3).find(|n| metad(*n) == cluster.leader());
+        self.remaining.iter_mut().for_each(|exchange| exchange.metad = leader);
+        self
+    }
+
     /// Checks every exchange ahead of the named one. No time passes.
     pub(crate) fn until(&mut self, cluster: &mut Cluster, name: &str) {
         let count = self.remaining.iter().position(|exchange| exchange.name == name);
@@ -76,7 +88,14 @@ impl Replay {
 
     fn check(&mut self, cluster: &mut Cluster, count: usize) {
         for Exchange { name, setup, metad: n, request, response } in self.remaining.drain(..count) {
-            let ours = match wire::answer(cluster, &metad(n), &request, EPOCH) {
+            let answer = match n {
+                Some(n) => wire::answer(cluster, &metad(n), &request, EPOCH),
+                None => match wire::answer_admin(cluster, &storaged(0), &request) {
+                    Progress::Answered(answer) => answer,
+                    Progress::Waiting(_) => Answer::Silence,
+                },
+            };
+            let ours = match answer {
                 Answer::Reply(reply) => reply,
                 Answer::Silence | Answer::HangUp => Vec::new(),
             };
@@ -89,6 +108,10 @@ impl Replay {
 /// A reply without what ordering, clocks and tie-breaks decide.
 fn essence(bytes: &[u8], compares: Compares) -> Message {
     let mut message = Message::decode(bytes).unwrap();
+    if message.method == "createCheckpoint" {
+        let made = field(field(&mut message.body, 0).unwrap(), 2).unwrap();
+        items(made).iter_mut().for_each(|checkpoint| *checkpoint = checkpoint.field(1).clone());
+    }
     let Some(payload) = field(&mut message.body, 0).and_then(|response| field(response, 3)) else {
         return message;
     };
@@ -99,6 +122,11 @@ fn essence(bytes: &[u8], compares: Compares) -> Message {
         }
         "listHosts" => blur_hosts(payload, compares),
         "listParts" => blur_parts(payload),
+        // The operator asks only whether there are any.
+        "listListener" => *payload = Value::Bool(payload.items().is_empty()),
+        "listServiceClients" => {
+            *payload = Value::Bool(matches!(payload, Value::Map(.., all) if all.is_empty()))
+        }
         _ => {}
     }
     sort(&mut message.body);

@@ -98,6 +98,7 @@ pub(super) async fn facts(
         objects: Arc::new(objects),
         nodes: has_nodes.then(|| Arc::new(by_name.collect())),
         foreign_budgets: foreign.map(Budget::of).collect(),
+        backups: Vec::new(),
         meta: Err("no metad runs".into()),
         timers: BTreeMap::new(),
         read: Default::default(),

@@ -15,7 +15,7 @@ use nebula_operator::{
 use report::Report;
 
 use crate::{
-    Exit,
+    Exit, backup,
     kubernetes::{Kubernetes, object_name},
     text::{Format, Page},
 };
@@ -64,7 +64,8 @@ pub(crate) async fn run(kubernetes: &Kubernetes, arguments: Arguments) -> Result
     for cluster in &clusters {
         let mut objects = Objects::default();
         read_kind::<core::Pod>(&kubernetes.api, &cluster.names, Kind::Pod, &mut objects).await?;
-        reports.push(Report::of(cluster, &objects, &nodes));
+        let backups = backup::summary(kubernetes, &cluster.names).await;
+        reports.push(Report { backups, ..Report::of(cluster, &objects, &nodes) });
     }
     let mut page = Page::for_stdout();
     let is_wide = arguments.output == Some(Output::Wide);

@@ -9,7 +9,7 @@ use nebula_crds::{
 use nebula_operator::facts::{Nodes, Objects, Pod, PodState};
 use serde::Serialize;
 
-use crate::{Exit, kubernetes::Cluster};
+use crate::{Exit, backup, kubernetes::Cluster};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +23,8 @@ pub(super) struct Report {
     pub(super) components: Vec<ComponentRow>,
     pub(super) hosts: Vec<HostRow>,
     pub(super) movement: Option<Movement>,
+    /// `None` if it has no NebulaBackup.
+    pub(super) backups: Option<backup::Summary>,
 }
 
 #[derive(Serialize)]
@@ -137,6 +139,7 @@ impl Report {
             components: Component::ALL.map(component).into(),
             hosts: hosts.chain(foreign).collect(),
             movement: status.storaged.movement,
+            backups: None,
         }
     }
 

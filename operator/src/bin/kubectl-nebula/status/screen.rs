@@ -108,6 +108,14 @@ fn headline(page: &mut Page, report: &Report) {
             &outage.message,
         );
     }
+    if let Some(backups) = &report.backups {
+        let good = backups.last_good.map_or("none".into(), |began| format!("{} ago", age(began)));
+        let failure = backups
+            .failed
+            .as_ref()
+            .map(|name| page.paint(Colour::Red, &format!("; the newest, {name}, failed")));
+        page.line(format!("Last good backup: {good}{}", failure.unwrap_or_default()));
+    }
     if report.state == "Unobserved" {
         page.line(
             "The operator has not reported on the latest spec. If this lasts, check that it runs.",

@@ -133,6 +133,10 @@ impl Runtime for RealRuntime {
         self.launch(container).boxed()
     }
 
+    fn volume_folder(&self, volume: &VolumeId) -> Option<PathBuf> {
+        Some(self.folder_of(volume))
+    }
+
     fn destroy_volume(&self, volume: &VolumeId) {
         // It has no folder if it was never used.
         let _ = fs::remove_dir_all(self.folder_of(volume));
