@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         // So that a new call breaks no one who implements the service.
         .generate_default_stubs(true)
         .btree_map(".")
+        .skip_debug([".nebula.operator.v1.Credentials"])
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

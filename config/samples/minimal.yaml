@@ -5,6 +5,8 @@ metadata:
   name: nebula
 spec:
   imagePullPolicy: IfNotPresent
+  # root's password is generated into the Secret nebula-root.
+  auth: {}
   graphd:
     image: vesoft/nebula-graphd
     version: v3.8.0

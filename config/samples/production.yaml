@@ -10,7 +10,9 @@ metadata:
 spec:
   imagePullPolicy: IfNotPresent
   enableAutoFailover: true
-  # Only graphd's query port stays open to other pods.
+  # root's password is generated into the Secret nebula-root.
+  auth: {}
+  # Only graphd's query port stays open to other pods. metad's would hand out the password hashes.
   networkPolicy: {}
   topologySpreadConstraints:
     - topologyKey: kubernetes.io/hostname
@@ -19,9 +21,6 @@ spec:
     image: vesoft/nebula-graphd
     version: v3.8.0
     replicas: 3
-    config:
-      # Change root's password, which is `nebula`, before you load data.
-      enable_authorize: true
     resources:
       requests: {cpu: 2, memory: 4Gi}
       limits: {memory: 4Gi}

@@ -29,12 +29,12 @@ pub struct Exporter {
 }
 
 /// A pod that runs nebula-console.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Console {
     /// The database user. Default: root.
     pub username: Option<String>,
-    /// The password, in plain text. Default: nebula.
+    /// The password, in plain text. Default: nebula. For a user of `auth`, that Secret is taken instead.
     pub password: Option<String>,
     /// The password, from a Secret. It takes the place of `password`.
     pub password_secret_ref: Option<SecretKey>,
@@ -57,7 +57,7 @@ pub struct Console {
 }
 
 /// One value in a Secret of the cluster's namespace.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct SecretKey {
     /// The Secret.
     pub name: String,

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Component, NebulaBackup, NebulaCluster, NebulaCronBackup, NebulaRestore,
+    accounts::ROLES,
     validate::{DNS_POLICIES, MAX_NAME, PULL_POLICIES, SERVICE_TYPES, SPREAD_POLICIES},
 };
 
@@ -109,6 +110,8 @@ fn list_allowed_values(spec: &mut Value) {
         pods["properties"]["dnsPolicy"]["enum"] = json!(DNS_POLICIES);
     }
     spec["properties"]["imagePullPolicy"]["enum"] = json!(PULL_POLICIES);
+    let user = &mut spec["properties"]["auth"]["properties"]["users"]["items"];
+    user["properties"]["roles"]["items"]["properties"]["role"]["enum"] = json!(ROLES);
     let service = &mut spec["properties"]["graphd"]["properties"]["service"];
     service["properties"]["type"]["enum"] = json!(SERVICE_TYPES);
 }

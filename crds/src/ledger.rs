@@ -1,8 +1,9 @@
 //! What the operator must remember, because it cannot be observed again.
 //!
-//! Losing the ledger loses no data: at worst a balance is forgotten or a backoff starts anew.
+//! Losing the ledger loses no data: at worst a balance is forgotten, a backoff starts anew, or a
+//! user that the operator created counts as made by hand.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
@@ -28,6 +29,24 @@ pub struct Ledger {
     /// The NebulaBackup for which hosts and volumes are held still, as namespace/name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<String>,
+    /// The spaces that were created, until clients can use them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub new_spaces: BTreeSet<String>,
+    /// The users that the operator created. It drops no other.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub created_users: BTreeSet<String>,
+    /// The users that were changed, until every graphd has heard of it.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub changed_users: BTreeSet<String>,
+    /// The users that have lost a role, each with the newest of its sessions that must end, or 0 until that is known.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sign_outs: BTreeMap<String, i64>,
+    /// Whether root's generated Secret has existed, so that its loss changes no password.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_root_secret: bool,
 }
 
 impl Ledger {

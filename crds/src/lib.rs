@@ -1,5 +1,6 @@
 //! `NebulaCluster` and the resources of its backups: types, defaults, validation and CRDs. No I/O.
 
+mod accounts;
 mod addons;
 mod backup;
 mod component;
@@ -16,6 +17,7 @@ mod status;
 mod store;
 mod validate;
 
+pub use accounts::{Auth, DeclaredSpace, ROOT, SpaceRole, User};
 pub use addons::*;
 pub use backup::*;
 pub use component::*;

@@ -30,6 +30,10 @@ pub struct NebulaClusterSpec {
     pub metad: Metad,
     /// The storage servers.
     pub storaged: Storaged,
+    /// Turns authentication on, and says who may sign in. `{}` generates a password for root.
+    pub auth: Option<Auth>,
+    /// Spaces to create. None is ever changed or dropped.
+    pub spaces: Option<Vec<DeclaredSpace>>,
     /// Stops all action on this cluster. Status stays current.
     pub paused: Option<bool>,
     /// Removes the pods and keeps the data.
@@ -153,6 +157,12 @@ impl NebulaClusterSpec {
     /// How often a storaged hears from metad.
     pub fn storage_heartbeat(&self) -> Duration {
         let seconds = self.number(Component::Storaged, "heartbeat_interval_secs").unwrap_or(10);
+        Duration::from_secs(seconds.into())
+    }
+
+    /// How often a graphd hears from metad.
+    pub fn graph_heartbeat(&self) -> Duration {
+        let seconds = self.number(Component::Graphd, "heartbeat_interval_secs").unwrap_or(10);
         Duration::from_secs(seconds.into())
     }
 

@@ -39,10 +39,10 @@ pub struct Invalid {
 }
 
 #[derive(Default)]
-struct Faults(Vec<Invalid>);
+pub(crate) struct Faults(Vec<Invalid>);
 
 impl Faults {
-    fn unless(&mut self, valid: bool, field: impl ToString, problem: impl ToString) {
+    pub(crate) fn unless(&mut self, valid: bool, field: impl ToString, problem: impl ToString) {
         if !valid {
             self.0.push(Invalid { field: field.to_string(), problem: problem.to_string() });
         }
@@ -53,7 +53,12 @@ impl Faults {
         self.unless(valid, field, "not a duration; write one such as 90s, 5m or 1h30m");
     }
 
-    fn one_of(&mut self, field: impl ToString, value: Option<&String>, allowed: &[&str]) {
+    pub(crate) fn one_of(
+        &mut self,
+        field: impl ToString,
+        value: Option<&String>,
+        allowed: &[&str],
+    ) {
         if let Some(value) = value.filter(|value| !allowed.contains(&value.as_str())) {
             let named: Vec<_> = allowed.iter().copied().filter(|name| !name.is_empty()).collect();
             let problem = format!("`{}` is not one of {}", value.escape_debug(), named.join(", "));
@@ -143,6 +148,8 @@ impl NebulaClusterSpec {
         faults.one_of("spec.graphd.service.type", service_type, SERVICE_TYPES);
         self.check_tls_flags(&mut faults);
         self.check_addons(&mut faults);
+        self.check_users(&mut faults);
+        self.check_spaces(&mut faults);
         faults.0
     }
 

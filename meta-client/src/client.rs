@@ -85,5 +85,13 @@ impl Client {
         rename_zone(RenameZoneRequest) -> Empty;
         get_text_search(Empty) -> TextSearch;
         detach_text_search(Empty) -> Empty;
+        create_space(CreateSpaceRequest) -> Empty;
+        get_accounts(AccountsRequest) -> Accounts;
+        create_user(Credentials) -> Empty;
+        set_password(Credentials) -> Empty;
+        drop_user(UserRef) -> Empty;
+        grant_role(Grant) -> Empty;
+        revoke_role(Grant) -> Empty;
+        end_sessions(Sessions) -> Empty;
     }
 }

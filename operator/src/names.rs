@@ -23,6 +23,8 @@ pub mod label {
     pub const JOB_OWNER: &str = "nebula-graph.io/job-owner";
     /// On a Job and its pods: which part of that work it does.
     pub const JOB_STEP: &str = "nebula-graph.io/job-step";
+    /// On a Secret: the cluster for whose root the operator generated it.
+    pub const GENERATED_FOR: &str = "nebula-graph.io/generated-for";
     /// On a NebulaBackup: the NebulaCronBackup that made it.
     pub const CRON_BACKUP: &str = "apps.nebula-graph.io/cron-backup";
 }

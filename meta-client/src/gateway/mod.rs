@@ -1,5 +1,6 @@
 //! Serves `MetaAdmin` from stock daemons, and keeps the wire's quirks to itself.
 
+pub(crate) mod accounts;
 mod http;
 mod leader;
 mod members;
@@ -18,6 +19,7 @@ use std::{
     time::Duration,
 };
 
+use accounts::admitted;
 use leader::{Leader, Meta};
 use requests::{JOB_ACROSS_ZONES, JOB_LEADERS, JOB_WITHIN_ZONES};
 pub use routes::Routes;
@@ -239,6 +241,38 @@ impl MetaAdmin for Gateway {
         self.detach_from_text_search().await?;
         Ok(Response::new(Empty {}))
     }
+
+    async fn create_space(&self, request: Request<CreateSpaceRequest>) -> Answer<Empty> {
+        self.tell_meta(&requests::create_space(request.get_ref())?).await
+    }
+
+    async fn get_accounts(&self, request: Request<AccountsRequest>) -> Answer<Accounts> {
+        Ok(Response::new(self.read_accounts(&admitted(request)?).await?))
+    }
+
+    async fn create_user(&self, request: Request<Credentials>) -> Answer<Empty> {
+        self.tell_meta(&accounts::create_user(&admitted(request)?)).await
+    }
+
+    async fn set_password(&self, request: Request<Credentials>) -> Answer<Empty> {
+        self.tell_meta(&accounts::set_password(&admitted(request)?)).await
+    }
+
+    async fn drop_user(&self, request: Request<UserRef>) -> Answer<Empty> {
+        self.tell_meta(&accounts::drop_user(&admitted(request)?.user)?).await
+    }
+
+    async fn grant_role(&self, request: Request<Grant>) -> Answer<Empty> {
+        self.tell_meta(&accounts::change_role("grantRole", &admitted(request)?)?).await
+    }
+
+    async fn revoke_role(&self, request: Request<Grant>) -> Answer<Empty> {
+        self.tell_meta(&accounts::change_role("revokeRole", &admitted(request)?)?).await
+    }
+
+    async fn end_sessions(&self, request: Request<Sessions>) -> Answer<Empty> {
+        self.tell_meta(&accounts::end_sessions(&admitted(request)?.ids)).await
+    }
 }
 
 /// Runs every decoder on `message` and returns their failures.
@@ -270,6 +304,9 @@ pub fn decode_every_way(message: Vec<u8>, method: &str, sequence: i32) -> Vec<Fa
         replies::has_listeners(&reply).err(),
         replies::has_text_service(&reply).err(),
         replies::text_indexes(&reply).err(),
+        accounts::users(&reply, &[]).err(),
+        accounts::roles(&reply).err(),
+        accounts::sessions(&reply, &["app".into()]).err(),
     ];
     failures.into_iter().flatten().collect()
 }

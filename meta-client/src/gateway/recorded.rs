@@ -7,6 +7,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use super::{
+    accounts,
     replies::{self, HostTable},
     requests::{self, Request},
 };
@@ -125,6 +126,7 @@ fn requests_are_byte_for_byte_those_that_metad_took() {
 /// Checks that a request is the recorded one of that name, and returns the recorded reply.
 fn reply_to(name: &str, request: &Request) -> Reply {
     let lines = include_str!("../../recordings/backup.jsonl").lines();
+    let lines = lines.chain(include_str!("../../recordings/accounts.jsonl").lines());
     let mut all = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
     let exchange = all.find(|exchange| exchange["name"] == name).unwrap();
     let recorded = hex::decode(text(&exchange["request_hex"])).unwrap();
@@ -167,6 +169,60 @@ fn the_calls_of_backups_and_restores_are_as_recorded() {
             .unwrap()
             .is_empty()
     );
+}
+
+fn credentials(user: &str, password: &str) -> Credentials {
+    Credentials { user: user.into(), password: password.into() }
+}
+
+const SESSION: i64 = 1_798_556_324_484_306;
+
+#[test]
+fn the_writes_of_accounts_and_spaces_are_as_recorded() {
+    let space = |name: &str, partitions, replica_factor, vid_length| {
+        let space =
+            CreateSpaceRequest { name: name.into(), partitions, replica_factor, vid_length };
+        requests::create_space(&space).unwrap()
+    };
+    let role = |method, role: Role| {
+        accounts::change_role(method, &Grant { user: "app".into(), space: 1, role: role.into() })
+    };
+    let root = credentials("root", "p'a\"ss $ö密\\ with more than 24 bytes");
+    for (name, request, label) in [
+        ("create-space", space("orders", 4, 1, 32), ""),
+        ("create-space-of-integers", space("numbers", 2, 1, 0), ""),
+        ("create-space-too-many-copies", space("large", 4, 3, 0), "E_ZONE_NOT_ENOUGH"),
+        ("alter-root", accounts::set_password(&root), ""),
+        ("alter-unknown", accounts::set_password(&credentials("app", "one")), "E_USER_NOT_FOUND"),
+        ("create-user", accounts::create_user(&credentials("app", "one")), ""),
+        ("grant", role("grantRole", Role::Dba).unwrap(), ""),
+        ("revoke-the-wrong-one", role("revokeRole", Role::Dba).unwrap(), "E_IMPROPER_ROLE"),
+        ("revoke-again", role("revokeRole", Role::Guest).unwrap(), "E_ROLE_NOT_FOUND"),
+        ("drop-user", accounts::drop_user("app").unwrap(), ""),
+        ("end-session", accounts::end_sessions(&[SESSION]), ""),
+    ] {
+        let failure = replies::check_code(&reply_to(name, &request), name).err();
+        assert_eq!(failure.map(|it| it.label()).unwrap_or_default(), label, "{name}");
+    }
+    assert!(role("grantRole", Role::God).is_err() && accounts::drop_user("root").is_err());
+    assert!(!format!("{root:?}").contains("bytes"));
+}
+
+#[test]
+fn accounts_decode_as_recorded() {
+    let asked = [credentials("root", "nebula"), credentials("app", "one"), credentials("x", "")];
+    let read = |name| {
+        let found = accounts::users(&reply_to(name, &accounts::list_users()), &asked).unwrap();
+        let matching = found.users.iter().map(|(user, it)| (user, it.password_matches));
+        json!([found.root_has_default_password, matching.collect::<Vec<_>>()])
+    };
+    assert_eq!(read("users-at-first"), json!([true, [["root", true]]]));
+    assert_eq!(read("users"), json!([false, [["app", true], ["root", false]]]));
+    let roles = accounts::roles(&reply_to("roles", &accounts::get_roles("app"))).unwrap();
+    assert_eq!(roles, [(1, Role::Dba.into())].into());
+    let listed = reply_to("sessions", &accounts::list_sessions());
+    assert_eq!(accounts::sessions(&listed, &["app".into()]).unwrap()["app"].ids, [SESSION]);
+    assert!(accounts::sessions(&listed, &["root".into()]).unwrap().is_empty());
 }
 
 #[test]

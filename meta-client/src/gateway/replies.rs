@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::requests::{JOB_ACROSS_ZONES, JOB_LEADERS, JOB_WITHIN_ZONES};
+use super::requests::{JOB_ACROSS_ZONES, JOB_LEADERS, JOB_WITHIN_ZONES, VID_INTEGER};
 use crate::{
     failure::{JOB_SUBMITTED, SPACE_NOT_FOUND, code_name},
     proto::*,
@@ -45,7 +45,7 @@ pub(super) fn check_code(reply: &Reply, method: &str) -> Result<()> {
     }
 }
 
-fn payload(reply: &Reply) -> Result<Value<'_>> {
+pub(super) fn payload(reply: &Reply) -> Result<Value<'_>> {
     reply.response()?.field(3)
 }
 
@@ -119,7 +119,10 @@ pub(super) fn space(reply: &Reply) -> Result<Space> {
     let item = payload(reply)?;
     let properties = item.field(2)?;
     let zones = properties.field(7)?.items()?.map(|zone| Ok(zone?.text()?.to_owned()));
+    let vid = properties.field(6)?;
+    let vid_length = if vid.field(1)?.i32()? == VID_INTEGER { 0 } else { vid.field(2)?.i16()? };
     Ok(Space {
+        vid_length: u32::try_from(vid_length).ok(),
         id: item.field(1)?.i32()?,
         name: properties.field(1)?.text()?.to_owned(),
         replica_factor: u32::try_from(properties.field(3)?.i32()?).map_err(Failure::bad_reply)?,

@@ -1,10 +1,16 @@
 //! The Thrift calls that the gateway makes.
 
-use crate::{Failure, Host, proto::PartitionRef, thrift::Struct};
+use crate::{
+    Failure, Host,
+    proto::{CreateSpaceRequest, PartitionRef},
+    thrift::Struct,
+};
 
 pub(super) const JOB_WITHIN_ZONES: i32 = 6;
 pub(super) const JOB_LEADERS: i32 = 9;
 pub(super) const JOB_ACROSS_ZONES: i32 = 10;
+pub(super) const VID_INTEGER: i32 = 2;
+const VID_STRING: i32 = 7;
 /// The only kind of listener, and of external service.
 const ELASTICSEARCH: i32 = 1;
 
@@ -15,15 +21,15 @@ pub(super) struct Request {
     pub(super) writes: bool,
 }
 
-fn read(method: &'static str, body: Struct) -> Request {
+pub(super) fn read(method: &'static str, body: Struct) -> Request {
     Request { method, body, writes: false }
 }
 
-fn write(method: &'static str, body: Struct) -> Request {
+pub(super) fn write(method: &'static str, body: Struct) -> Request {
     Request { method, body, writes: true }
 }
 
-fn fields() -> Struct {
+pub(super) fn fields() -> Struct {
     Struct::default()
 }
 
@@ -64,6 +70,23 @@ pub(super) fn list_spaces() -> Request {
 
 pub(super) fn get_space(name: &str) -> Request {
     read("getSpace", fields().text(1, name))
+}
+
+pub(super) fn create_space(space: &CreateSpaceRequest) -> Result<Request, Failure> {
+    let too_large = |_| Failure::bad_request("a number of the space is too large");
+    let vid = match i16::try_from(space.vid_length).map_err(too_large)? {
+        0 => fields().i32(1, VID_INTEGER).i16(2, 8),
+        length => fields().i32(1, VID_STRING).i16(2, length),
+    };
+    let properties = fields()
+        .text(1, &space.name)
+        .i32(2, space.partitions.try_into().map_err(too_large)?)
+        .i32(3, space.replica_factor.try_into().map_err(too_large)?)
+        // The only character set and collation that graphd has.
+        .text(4, "utf8")
+        .text(5, "utf8_bin")
+        .nested(6, &vid);
+    Ok(write("createSpace", fields().nested(1, &properties).bool(2, true)))
 }
 
 pub(super) fn get_placement(space: i32) -> Request {

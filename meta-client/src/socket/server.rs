@@ -3,12 +3,16 @@
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use tonic::transport::{Server, ServerTlsConfig, server::TcpIncoming};
+use tonic::{
+    service::interceptor::InterceptedService,
+    transport::{Server, ServerTlsConfig, server::TcpIncoming},
+};
 use tonic_health::ServingStatus;
 
 use super::{MutualTls, is_loopback, root_cause};
 use crate::{
     Failure, Gateway,
+    gateway::accounts::NoAccounts,
     proto::meta_admin_server::{MetaAdminServer, SERVICE_NAME},
 };
 
@@ -22,6 +26,8 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
 pub struct Socket {
     address: SocketAddr,
     server: Server,
+    has_tls: bool,
+    serves_accounts: bool,
 }
 
 impl Socket {
@@ -44,7 +50,16 @@ impl Socket {
                 )));
             }
         };
-        Ok(Self { address, server })
+        Ok(Self { address, server, has_tls: tls.is_some(), serves_accounts: false })
+    }
+
+    /// Also serves the calls about accounts. Any client can then set root's password, so this needs
+    /// mutual TLS even on loopback.
+    pub fn with_accounts(self) -> Result<Self, Failure> {
+        if !self.has_tls {
+            return Err(Failure::bad_request("accounts are served only with mutual TLS"));
+        }
+        Ok(Self { serves_accounts: true, ..self })
     }
 }
 
@@ -57,7 +72,13 @@ pub async fn serve(
     listening: impl FnOnce(SocketAddr),
     shutdown: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let Socket { address, mut server } = socket;
+    let Socket { address, mut server, serves_accounts, .. } = socket;
+    let mark = move |mut request: tonic::Request<()>| {
+        if !serves_accounts {
+            request.extensions_mut().insert(NoAccounts);
+        }
+        Ok(request)
+    };
     let (mut reporter, health) = tonic_health::server::health_reporter();
     reporter.set_service_status(SERVICE_NAME, ServingStatus::Serving).await;
     let reflection = || {
@@ -66,7 +87,7 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let router = server
-        .add_service(MetaAdminServer::from_arc(gateway))
+        .add_service(InterceptedService::new(MetaAdminServer::from_arc(gateway), mark))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         // Many tools still know only this version.

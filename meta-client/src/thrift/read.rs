@@ -78,6 +78,10 @@ impl<'a> Value<'a> {
         Ok(self.open(BOOL)?.byte()? != 0)
     }
 
+    pub(crate) fn i16(self) -> Result<i16> {
+        self.open(I16)?.array().map(i16::from_be_bytes)
+    }
+
     pub(crate) fn i32(self) -> Result<i32> {
         self.open(I32)?.array().map(i32::from_be_bytes)
     }

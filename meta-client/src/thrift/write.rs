@@ -11,6 +11,10 @@ impl Struct {
         self.field(BOOL, id).raw(&[value.into()])
     }
 
+    pub(crate) fn i16(self, id: i16, value: i16) -> Self {
+        self.field(I16, id).raw(&value.to_be_bytes())
+    }
+
     pub(crate) fn i32(self, id: i16, value: i32) -> Self {
         self.field(I32, id).raw(&value.to_be_bytes())
     }
@@ -26,6 +30,11 @@ impl Struct {
     pub(crate) fn texts(self, id: i16, values: &[String]) -> Self {
         let list = self.field(LIST, id).raw(&[BINARY]).length(values.len());
         values.iter().fold(list, |list, value| list.sized(value))
+    }
+
+    pub(crate) fn i64s(self, id: i16, values: &[i64]) -> Self {
+        let list = self.field(LIST, id).raw(&[I64]).length(values.len());
+        values.iter().fold(list, |list, value| list.raw(&value.to_be_bytes()))
     }
 
     pub(crate) fn list_of_one_i32(self, id: i16, value: i32) -> Self {

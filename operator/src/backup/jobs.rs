@@ -5,14 +5,13 @@ use serde_json::json;
 
 use super::{Access, Ledger, Member, Step, read};
 use crate::{
-    desired::{Desired, text},
+    desired::{Desired, talks_tls, text},
     facts::Objects,
     job::{Blueprint, Checkpoint, Daemon, TlsFiles, Work},
     live::{
         api::{Api, ApiError},
         cache::Key,
         fold::ClusterObject,
-        talks_tls,
     },
     names::{label, pod_name},
     store,

@@ -33,6 +33,9 @@ pub(super) struct GatewayArgs {
     /// The authorities whose clients may call the gateway.
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_client_ca: Option<PathBuf>,
+    /// Let those clients manage users and passwords, as a cluster with `auth` needs.
+    #[arg(long, requires = "tls_cert")]
+    serve_accounts: bool,
     #[command(flatten)]
     daemons: DaemonTlsArgs,
 }
@@ -66,6 +69,7 @@ pub(super) async fn run(args: GatewayArgs) -> anyhow::Result<()> {
     let gateway = Arc::new(Gateway::default());
     gateway.route(args.routes()?);
     let socket = Socket::new(args.listen, args.mutual_tls().as_ref())
+        .and_then(|socket| if args.serve_accounts { socket.with_accounts() } else { Ok(socket) })
         .context("check --listen, --tls-cert, --tls-key and --tls-client-ca")?;
 
     let mut terminate = signal(SignalKind::terminate())?;
@@ -168,6 +172,7 @@ mod tests {
             ("a:9559=b", "IP address"),
             ("a:9559=127.0.0.2 --resolve a=127.0.0.3", "two addresses"),
             ("a:9559 --tls-cert c --tls-key k", "--tls-client-ca"),
+            ("a:9559 --serve-accounts", "--tls-cert"),
             ("a:9559 --daemon-server-name n", "--daemon-ca"),
             ("a:9559 --daemon-ca c --daemon-insecure-skip-verify", "cannot be used with"),
         ] {

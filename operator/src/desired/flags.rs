@@ -231,6 +231,9 @@ fn defaults(spec: &NebulaClusterSpec, component: Component) -> BTreeMap<&'static
         }
         Graphd => {
             set("ws_meta_http_port", &spec.http_port(Metad));
+            if spec.auth.is_some() {
+                set("enable_authorize", &true);
+            }
             set("enable_optimizer", &true);
             set("reuse_port", &false);
         }

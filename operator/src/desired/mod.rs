@@ -24,7 +24,7 @@ pub(crate) use placement::scheduler;
 pub use revision::digest;
 pub use settings::{RunAs, Settings, UserIds};
 pub use tls::mounts_server_certificates;
-pub(crate) use tls::uses_tls;
+pub(crate) use tls::{talks_tls, uses_tls};
 
 use crate::{
     kind::ObjectKey,

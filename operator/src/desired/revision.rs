@@ -34,6 +34,9 @@ pub(super) fn restart_hash(
     let mut config = spec.config(component).0.clone();
     config
         .retain(|flag, _| flag != "zone_list" && !flags::is_outside_restart_hash(component, flag));
+    if component == Component::Graphd && spec.auth.is_some() {
+        config.entry("enable_authorize".into()).or_insert("true".into());
+    }
     let metad = Some(&spec.metad).filter(|_| component == Component::Metad);
     let rotation = spec.log_rotate.as_ref().map(|rotation| json!([rotation.rotate, rotation.size]));
     let dumps = spec.coredump_preservation.as_ref().map(|dumps| json!([dumps.max_time_kept]));

@@ -11,3 +11,8 @@ pub fn mounts_server_certificates(spec: &NebulaClusterSpec, component: Component
     uses_tls(spec, component)
         && spec.ssl_certs.as_ref().is_some_and(|c| c.auto_mount_server_certs == Some(true))
 }
+
+/// Whether metad's port speaks TLS.
+pub(crate) fn talks_tls(spec: &NebulaClusterSpec) -> bool {
+    ["enable_ssl", "enable_meta_ssl"].iter().any(|flag| spec.config(Component::Metad).is_on(flag))
+}

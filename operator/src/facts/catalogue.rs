@@ -41,6 +41,8 @@ pub struct Space {
     pub id: i32,
     pub name: String,
     pub replica_factor: usize,
+    /// 0 for integer ids. `None` from a gateway that does not say.
+    pub vid_length: Option<u32>,
     pub zones: BTreeSet<String>,
     pub partitions: Vec<Partition>,
     /// Newest first.
@@ -104,6 +106,7 @@ impl Catalogue {
                 id: space.id,
                 name: space.name,
                 replica_factor: space.replica_factor as usize,
+                vid_length: space.vid_length,
                 zones: space.zones.into_iter().collect(),
                 partitions: space.partitions,
                 jobs: space.jobs,
@@ -127,6 +130,10 @@ impl Catalogue {
     /// The hosts that are named after this cluster's pods, by rising ordinal.
     pub fn ours(&self) -> impl DoubleEndedIterator<Item = (u32, &StorageHost)> {
         self.by_ordinal.iter().map(|(ordinal, index)| (*ordinal, self.at(*index)))
+    }
+
+    pub fn space_named(&self, name: &str) -> Option<&Space> {
+        self.spaces.iter().find(|space| space.name == name)
     }
 
     pub fn is_registered(&self, ordinal: u32) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! What could not be read is `None` or `Err`, never empty.
 
+mod accounts;
 mod catalogue;
 mod claim;
 mod node;
@@ -14,6 +15,7 @@ use std::{
     sync::Arc,
 };
 
+pub use accounts::{AccountFacts, Password};
 pub use catalogue::{Catalogue, Raft, ReplicaStates, Space, StorageHost};
 pub use claim::{Claim, Membership};
 use jiff::Timestamp;
@@ -88,6 +90,8 @@ pub enum Need {
     Flags,
     /// Which flags of the spec the daemons do not have.
     UnknownFlags,
+    /// The Secrets of `auth`, and the users in metad.
+    Accounts,
 }
 
 pub type Needs = BTreeSet<Need>;
@@ -154,6 +158,7 @@ pub struct Extra {
     pub flags: BTreeMap<(Component, u32), BTreeMap<String, String>>,
     /// The flags in `config` that a daemon of the wanted image does not have.
     pub unknown_flags: PerComponent<Vec<String>>,
+    pub accounts: AccountFacts,
 }
 
 /// Where the NebulaCluster object stands between creation and removal.

@@ -6,7 +6,7 @@ use nebula_meta_client::{Tls, TlsSettings};
 
 use super::{Halt, api::Api};
 use crate::{
-    desired::{digest, mounts_server_certificates},
+    desired::{digest, mounts_server_certificates, talks_tls},
     names::is_object_name,
     plan::Reason,
 };
@@ -17,10 +17,6 @@ pub(super) struct Certificates {
     pub(super) client: Option<Tls>,
     /// The digest of the certificates that are mounted in the daemons.
     pub(super) server_digest: Option<String>,
-}
-
-pub(crate) fn talks_tls(spec: &NebulaClusterSpec) -> bool {
-    ["enable_ssl", "enable_meta_ssl"].iter().any(|flag| spec.config(Component::Metad).is_on(flag))
 }
 
 fn mounts_any(spec: &NebulaClusterSpec) -> bool {

@@ -1,7 +1,7 @@
 //! Takes one action. It makes no choices, and each write names the object that was planned on.
 
 use nebula_crds::Component::{self, Storaged};
-use nebula_meta_client::proto::JobRef;
+use nebula_meta_client::proto::{JobRef, Sessions, UserRef};
 use serde_json::{Value, json};
 
 use super::{
@@ -11,6 +11,7 @@ use super::{
         change_template, copy_entries, lift_gate, relabel, remove_entry, replace_content,
         unchanged_since,
     },
+    execute_meta::grant,
 };
 use crate::{
     desired::Desired,
@@ -248,6 +249,28 @@ impl Session {
             Action::BalanceLeaders { space } => self.balance_leaders(space).await,
             Action::HandOverLeaders { ordinal, to } => self.hand_over(desired, *ordinal, to).await,
             Action::SetFlags { pod, values } => self.set_flags(desired, seen, pod, values).await,
+
+            Action::CreateSpace { space, .. } => self.create_space(space).await,
+            Action::GenerateRootSecret => self.generate_root_secret(desired).await,
+            Action::DeleteRootSecret { uid, .. } => self.delete_root_secret(desired, uid).await,
+            Action::CreateUser { user } => {
+                Ok(self.meta.create_user(self.credentials(desired, user)?).await.map(drop)?)
+            }
+            Action::SetPassword { user } => {
+                Ok(self.meta.set_password(self.credentials(desired, user)?).await.map(drop)?)
+            }
+            Action::DropUser { user, .. } => {
+                Ok(self.meta.drop_user(UserRef { user: user.clone() }).await.map(drop)?)
+            }
+            Action::GrantRole { user, space, role } => {
+                Ok(self.meta.grant_role(grant(user, space, *role)).await.map(drop)?)
+            }
+            Action::RevokeRole { user, space, role } => {
+                Ok(self.meta.revoke_role(grant(user, space, *role)).await.map(drop)?)
+            }
+            Action::EndSessions { ids, .. } => {
+                Ok(self.meta.end_sessions(Sessions { ids: ids.clone() }).await.map(drop)?)
+            }
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
-use nebula_crds::Component::Storaged;
+use nebula_crds::{Component::Storaged, DeclaredSpace};
 use nebula_meta_client::{
     self as meta, FailureKind, Host,
     proto::{
-        self, AddHostRequest, AddZoneToSpaceRequest, BalanceDataRequest, JobRef, PartitionRef,
-        SetFlagsRequest, TransferLeaderRequest,
+        self, AddHostRequest, AddZoneToSpaceRequest, BalanceDataRequest, CreateSpaceRequest, Grant,
+        JobRef, PartitionRef, Role, SetFlagsRequest, TransferLeaderRequest,
     },
 };
 
@@ -37,7 +37,21 @@ impl From<meta::Failure> for Failure {
     }
 }
 
+pub(super) fn grant(user: &str, space: &SpaceRef, role: Role) -> Grant {
+    Grant { user: user.into(), space: space.id, role: role.into() }
+}
+
 impl Session {
+    pub(super) async fn create_space(&self, space: &DeclaredSpace) -> Done {
+        let request = CreateSpaceRequest {
+            name: space.name.clone(),
+            partitions: space.partitions.map_or(0, i32::unsigned_abs),
+            replica_factor: space.replica_factor.map_or(0, i32::unsigned_abs),
+            vid_length: space.vid_length().ok_or(Failure::Outdated)?.into(),
+        };
+        Ok(self.meta.create_space(request).await.map(drop)?)
+    }
+
     pub(super) async fn register(&self, host: Host, zone: Option<String>) -> Done {
         Ok(self.meta.add_host(AddHostRequest { host: Some(host), zone }).await.map(drop)?)
     }

@@ -7,8 +7,9 @@ use std::{
 };
 
 use k8s_openapi::api::core::v1::NodeSelector;
-use nebula_crds::Component;
+use nebula_crds::{Component, SecretKey};
 
+use super::passwords::KeptPassword;
 use crate::desired::PerComponent;
 
 pub(super) type Flags = BTreeMap<String, String>;
@@ -20,6 +21,7 @@ pub(super) struct Readings(Mutex<Kept>);
 pub(super) struct Kept {
     pub(super) volumes: BTreeMap<String, Option<NodeSelector>>,
     pub(super) flags: BTreeMap<(Component, u32), FlagReading>,
+    pub(super) passwords: BTreeMap<SecretKey, KeptPassword>,
     pub(super) create_failures: Option<(Instant, Vec<CreateFailure>)>,
     /// With the restart hash that each was read for, which covers the image and the flags' names.
     pub(super) unknown_flags: PerComponent<(String, Vec<String>)>,

@@ -12,13 +12,13 @@ pub mod fold;
 mod halt;
 mod kept_readings;
 mod observe;
+mod passwords;
 mod readings;
 mod session;
 mod shard_leases;
 mod shards;
 mod writes;
 
-pub(crate) use certificates::talks_tls;
 pub use connect::connect;
 pub use halt::Halt;
 pub use session::{Link, Session, Shared};

@@ -155,7 +155,8 @@ impl World for Session {
             },
         };
         self.memory().catalogue = Some(meta.clone());
-        let extra = self.read_extra(&desired, &cached.objects, meta.as_ref().ok(), needs).await;
+        let (catalogue, ledger) = (meta.as_ref().ok(), &cached.cluster.status.ledger);
+        let extra = self.read_extra(&desired, &cached.objects, catalogue, ledger, needs).await;
         let seen = Observed {
             now: Timestamp::now(),
             status: Arc::new(cached.cluster.status.clone()),

@@ -10,7 +10,10 @@ use k8s_openapi::api::{
     core::v1::{Event, NodeSelector, PersistentVolume},
     storage::v1::StorageClass,
 };
-use nebula_crds::Component::{self, Metad, Storaged};
+use nebula_crds::{
+    Component::{self, Metad, Storaged},
+    Ledger,
+};
 use nebula_meta_client::proto::{
     GetFlagsRequest, HttpEndpoint, PartitionRef, ReplicaStatesRequest, SpaceSizeRequest,
 };
@@ -42,7 +45,9 @@ pub(super) fn http_endpoint(
 }
 
 /// The results of the reads that succeed.
-async fn gather<T, C: FromIterator<T>>(reads: Vec<impl Future<Output = Option<T>>>) -> C {
+pub(super) async fn gather<T, C: FromIterator<T>>(
+    reads: Vec<impl Future<Output = Option<T>>>,
+) -> C {
     let results: Vec<_> = stream::iter(reads).buffer_unordered(READS_AT_ONCE).collect().await;
     results.into_iter().flatten().collect()
 }
@@ -53,6 +58,7 @@ impl Session {
         desired: &Desired,
         objects: &Objects,
         catalogue: Option<&Catalogue>,
+        ledger: &Ledger,
         needs: &Needs,
     ) -> Extra {
         let mut extra =
@@ -67,6 +73,9 @@ impl Session {
                     extra.create_failures = self.create_failures(desired, objects).await
                 }
                 (Need::Flags, _) => extra.flags = self.flags(desired, objects).await,
+                (Need::Accounts, _) => {
+                    extra.accounts = self.read_accounts(desired, ledger, catalogue.is_some()).await
+                }
                 (Need::UnknownFlags, _) => {
                     extra.unknown_flags = self.unknown_flags(desired, objects).await
                 }

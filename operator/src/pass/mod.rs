@@ -219,6 +219,9 @@ fn changes_metad(action: &Action) -> bool {
             | Action::StopJob { .. }
             | Action::BalanceLeaders { .. }
             | Action::HandOverLeaders { .. }
+            | Action::CreateSpace { .. }
+            | Action::GenerateRootSecret
+            | Action::SetPassword { .. }
     )
 }
 

@@ -141,10 +141,31 @@ pub enum BackupWait {
     DataMoving,
     #[error("job {job} in space `{space}` to end, or be stopped with STOP JOB")]
     Job { space: String, job: i32 },
-    #[error("a restart or rebuild to end")]
+    #[error("a restart, a rebuild or the creation of a space to end")]
     Disruption,
     #[error("{0} to be up and caught up")]
     HostsBehind(List),
     #[error("backup {0} to end")]
     Backup(String),
+}
+
+/// What a declared space waits for.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SpaceWait {
+    #[error("backup {0} to end")]
+    Backup(String),
+    #[error("{0} to leave, or to get new volumes")]
+    HostsLeaving(List),
+    #[error("a restart or rebuild to end")]
+    Disruption,
+    #[error("{0} to be up")]
+    HostsStarting(List),
+    #[error(
+        "{copies} hosts or zones, of which {zones} are up; add some, or lower its replicaFactor"
+    )]
+    TooFew { copies: usize, zones: usize },
+    #[error("metad to create it")]
+    Creation,
+    #[error("its partitions to elect leaders, and every graphd to hear of it")]
+    Clients,
 }

@@ -22,7 +22,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use assess::jobs::probe_host;
 use assess::{Cluster, assess};
-pub use blocked::{BackupWait, BalanceWait, Blocked, RebuildStep, RestartStep, SuspendWait, Why};
+pub use blocked::{
+    BackupWait, BalanceWait, Blocked, RebuildStep, RestartStep, SpaceWait, SuspendWait, Why,
+};
 pub use list::List;
 use nebula_crds::{Component, Ledger, Movement};
 use ops::planner::{Draft, Planner};

@@ -3,7 +3,7 @@
 use nebula_crds::Component;
 
 use super::{
-    blocked::{BackupWait, BalanceWait, Blocked, RebuildStep, RestartStep, SuspendWait},
+    blocked::{BackupWait, BalanceWait, Blocked, RebuildStep, RestartStep, SpaceWait, SuspendWait},
     list::List,
 };
 use crate::desired::Restoring;
@@ -296,6 +296,36 @@ pub enum Reason {
         "{0} gains or loses a volume only when its StatefulSet is made again; set spec.suspend, then unset it"
     )]
     VolumeNeedsSuspend(Component),
+
+    // Accounts and spaces.
+    #[error("{0}; set spec.auth, which `{{}}` is enough for")]
+    RootOpen(&'static str),
+    #[error(
+        "metad's port asks for no password, and hands out the password hashes to any pod; set \
+         spec.networkPolicy, which `{{}}` is enough for"
+    )]
+    MetadOpen,
+    #[error("{users} cannot be given a password, so any old one stays in force: {problem}")]
+    PasswordUnusable { users: List, problem: String },
+    #[error(
+        "the passwords of {0} end in a line break, which is left out, so applications must leave it \
+         out too; write the Secrets with --from-literal or `echo -n`"
+    )]
+    PasswordTrimmed(List),
+    #[error("setting up the accounts of {0}")]
+    SettingAccounts(List),
+    #[error("accounts cannot be checked: {0}")]
+    AccountsUnread(String),
+    #[error("graphd starts once root no longer has the default password")]
+    WaitingForRootPassword,
+    #[error(
+        "the roles in {0} wait for those spaces to exist; create them, or correct spec.auth.users"
+    )]
+    RolesWait(List),
+    #[error("{spaces} waits for {wait}")]
+    CreatingSpaces { spaces: List, wait: SpaceWait },
+    #[error("space `{space}` has {actual}, which cannot change; correct it in spec.spaces")]
+    SpaceDiffers { space: String, actual: List },
 
     // Backups and restores.
     #[error("backup {0} is reading the volumes; scale-in, rebuilds and restarts wait for it")]

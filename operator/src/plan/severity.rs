@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::reason::Reason;
+use super::{blocked::SpaceWait, reason::Reason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 pub enum Severity {
@@ -48,13 +48,19 @@ impl Reason {
             // A backup and a restore have deadlines of their own.
             WaitingForBackup(_) | Restoring(_) => (Progressing, None, Watch),
             Adopting | Applying(_) | Deleting | WaitingForClaims(_) => (Progressing, SHORT, Watch),
-            Retrying { .. } | SettingFlags { .. } => (Progressing, SHORT, Polling),
+            Retrying { .. }
+            | SettingFlags { .. }
+            | SettingAccounts(_)
+            | AccountsUnread(_)
+            | WaitingForRootPassword => (Progressing, SHORT, Polling),
+            CreatingSpaces { wait: SpaceWait::TooFew { .. }, .. } => (Degraded, None, Watch),
             PodsLeaving(_)
             | DeletingClaims(_)
             | BalanceWaits(_)
             | JoiningZone { .. }
             | GrowingVolumes(_) => (Progressing, LONG, Watch),
             Suspending(_)
+            | CreatingSpaces { .. }
             | Registering(_)
             | Draining { .. }
             | Unregistering(_)
@@ -69,6 +75,10 @@ impl Reason {
             Paused
             | Suspended
             | BackingUp(_)
+            | RootOpen(_)
+            | MetadOpen
+            | PasswordTrimmed(_)
+            | RolesWait(_)
             | NotAdopted(_)
             | FeaturesOff(_)
             | Unsupported(_)

@@ -1,8 +1,9 @@
 //! Renders Kubernetes objects from a spec. Pure, and as JSON, so that users' fields pass whole.
 
-mod addons;
 mod budget;
+mod console;
 mod container;
+mod exporter;
 mod helpers;
 pub mod logs;
 mod network;
@@ -15,6 +16,7 @@ mod workload;
 use std::collections::BTreeMap;
 
 pub use budget::DisruptionBudget;
+pub use console::console_pod;
 pub(crate) use container::resources;
 use nebula_crds::{Component, Embedded, Invalid, NebulaCluster};
 pub use network::{client_service_name, dormant_settings};
@@ -56,8 +58,8 @@ pub fn fixed_objects(desired: &Desired, dormant: bool) -> BTreeMap<ObjectKey, Va
         .into_iter()
         .chain([network::client_service(desired, dormant)])
         .chain(network::policies(desired))
-        .chain(addons::exporter(desired))
-        .chain(addons::console(desired));
+        .chain(exporter::objects(desired))
+        .chain(console::add_on(desired));
     objects.map(Rendered::with_digest).collect()
 }
 

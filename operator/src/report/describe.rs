@@ -1,6 +1,7 @@
 //! Actions in words.
 
 use nebula_crds::Component::Storaged;
+use nebula_meta_client::proto::Role;
 
 use crate::{
     desired::Desired,
@@ -111,10 +112,27 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
         Action::SetFlags { pod: target, values } => {
             format!("set {} on {}", values.keys().cloned().collect::<List>(), pod(target))
         }
+        Action::CreateSpace { space, .. } => format!("create space `{}`", space.name),
+        Action::GenerateRootSecret => "generate a Secret with root's password".into(),
+        Action::DeleteRootSecret { .. } => "delete the Secret with root's password".into(),
+        Action::CreateUser { user } => format!("create user `{user}`"),
+        Action::SetPassword { user } => format!("set the password of `{user}`"),
+        Action::DropUser { user, .. } => format!("drop user `{user}`"),
+        Action::GrantRole { user, space, role } => {
+            format!("make `{user}` {} in space `{}`", role_name(*role), space.name)
+        }
+        Action::RevokeRole { user, space, role } => {
+            format!("take {} in space `{}` from `{user}`", role_name(*role), space.name)
+        }
+        Action::EndSessions { user, .. } => format!("end the old sessions of `{user}`"),
     }
 }
 
-/// Whether an action touches data or a running pod, and so is published as an event.
+fn role_name(role: Role) -> &'static str {
+    role.as_str_name().trim_start_matches("ROLE_")
+}
+
+/// Whether an action touches data, an account or a running pod, and so is published as an event.
 pub fn is_noteworthy(action: &Action) -> bool {
     matches!(
         action,
@@ -131,5 +149,13 @@ pub fn is_noteworthy(action: &Action) -> bool {
             | Action::StopJob { .. }
             | Action::RecoverJob { .. }
             | Action::BalanceLeaders { .. }
+            | Action::CreateSpace { .. }
+            | Action::GenerateRootSecret
+            | Action::CreateUser { .. }
+            | Action::SetPassword { .. }
+            | Action::DropUser { .. }
+            | Action::GrantRole { .. }
+            | Action::RevokeRole { .. }
+            | Action::EndSessions { .. }
     )
 }

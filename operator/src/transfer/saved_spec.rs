@@ -9,9 +9,10 @@ use serde_json::{Map, Value};
 
 use crate::plan::List;
 
-const OF_THE_CLUSTER: [&str; 13] = [
+const OF_THE_CLUSTER: [&str; 15] = [
     "affinity",
     "alpineImage",
+    "auth",
     "enableAutoFailover",
     "enableDisruptionBudgets",
     "enablePVReclaim",
@@ -21,6 +22,7 @@ const OF_THE_CLUSTER: [&str; 13] = [
     "logRotate",
     "networkPolicy",
     "nodeSelector",
+    "spaces",
     "tolerations",
     "topologySpreadConstraints",
 ];
@@ -56,6 +58,10 @@ pub fn filter(spec: &Value) -> (Value, Option<String>) {
     let is_kept =
         |field: &str| OF_THE_CLUSTER.contains(&field) || Component::named(field).is_some();
     retain(&mut spec, "", is_kept, &mut left_out);
+    // Its fields name Secrets. With none of them, the new cluster generates a password for root.
+    if let Some(Value::Object(auth)) = spec.get_mut("auth") {
+        retain(auth, "auth.", |_| false, &mut left_out);
+    }
     for component in Component::ALL {
         let Some(Value::Object(fields)) = spec.get_mut(component.name()) else { continue };
         let is_kept = |field: &str| OF_A_COMPONENT.contains(&field);

@@ -108,3 +108,11 @@ fn passwords_stay_out_of_the_store_and_are_named() {
     assert!(!saved.to_string().contains("sesame"), "{saved}");
     assert!(warning.unwrap().ends_with(": console, graphd.env, graphd.config.ldap_bind_password"));
 }
+
+#[test]
+fn a_restored_cluster_checks_passwords_and_gets_no_secret_from_the_store() {
+    let (mut spec, secret) = (source(), json!({ "name": "theirs", "key": "password" }));
+    spec["auth"] = json!({ "rootPasswordSecret": secret, "users": [{ "name": "a", "passwordSecret": secret }] });
+    assert!(saved_spec::filter(&spec).1.unwrap().ends_with("auth.rootPasswordSecret, auth.users"));
+    assert_eq!(restored(spec, json!({})).unwrap()["auth"], json!({}));
+}

@@ -79,6 +79,7 @@ impl Cluster {
         cluster.edit(json!({
             "metad": { "dataVolumeClaim": claim("2Gi") },
             "storaged": { "dataVolumeClaims": [claim("10Gi")] },
+            "graphd": { "config": { "enable_authorize": true } },
         }));
         cluster.edit(patch);
         cluster
@@ -154,6 +155,7 @@ impl Cluster {
             zones: hosts.clone().filter_map(|host| host.zone).collect(),
             partitions: partitions.collect(),
             jobs: Vec::new(),
+            vid_length: Some(32),
         };
         let state = |leader| ReplicaState { voting: true, leader, term: 1, committed: 10 };
         for partition in &space.partitions {

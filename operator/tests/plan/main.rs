@@ -1,5 +1,6 @@
 //! The planner and the renderer, on facts that are built by hand. No cluster runs.
 
+mod accounts;
 mod budgets;
 mod cluster;
 mod notices;
@@ -7,6 +8,7 @@ mod platforms;
 mod pods;
 mod restarts;
 mod rules;
+mod spaces;
 mod suspend;
 mod volumes;
 mod waits;

@@ -30,7 +30,7 @@ pub use binaries::{Binaries, KUBERNETES_VERSION, tool};
 pub use cluster::LocalCluster;
 pub use control_plane::{ADMIN_USER, ApiRequest, OPERATOR_USER, service_account_user};
 pub use graph_client::{
-    GraphClient, HostRow, JobRow, Keys, QueryService, Retries, Traffic, TrafficReport,
+    GraphClient, HostRow, JobRow, Keys, QueryService, Retries, Session, Traffic, TrafficReport,
 };
 pub use nodes::{NodeSpec, ZONE_LABEL};
 pub use quick_flags::quick_flags;

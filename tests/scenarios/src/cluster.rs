@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Debug};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::{
     NamespaceResourceScope,
-    api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod},
+    api::core::v1::{ConfigMap, PersistentVolumeClaim, Pod, Secret},
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
@@ -99,6 +99,22 @@ impl Cluster {
     /// Merges `patch` into the spec.
     pub async fn edit(&self, patch: Value) -> Result<()> {
         self.patch::<NebulaCluster>(&self.name, json!({ "spec": patch })).await
+    }
+
+    /// Writes the Secret of that name, with a password under the key `password`.
+    pub async fn put_password(&self, secret: &str, password: &str) -> Result<()> {
+        let metadata = json!({ "name": secret, "namespace": self.namespace });
+        let data = json!({ "password": k8s_openapi::ByteString(password.into()) });
+        let secret =
+            json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data });
+        crate::apply(self.client.clone(), &secret).await
+    }
+
+    /// The password that the operator has generated for root.
+    pub async fn root_password(&self) -> Result<String> {
+        let secret = self.api::<Secret>().get(&format!("{}-root", self.name)).await?;
+        let password = secret.data.and_then(|mut data| data.remove("password"));
+        Ok(String::from_utf8(password.context("no password")?.0)?)
     }
 
     /// Sets `spec.storaged.replicas`.

@@ -57,10 +57,13 @@ impl Manifest {
         self
     }
 
-    /// Rotates the logs, so that status has no notice about the log volume. The sidecar asks for
-    /// no CPU, so as many pods fit as without it.
-    pub fn rotated_logs(self) -> Self {
-        self.spec(json!({ "logRotate": {}, "helperResources": { "requests": { "cpu": "0" } } }))
+    /// Rotates the logs and closes the ports, so that status has no notice. The sidecar asks for no
+    /// CPU, so as many pods fit as without it.
+    pub fn without_notices(self) -> Self {
+        let helpers = json!({ "requests": { "cpu": "0" } });
+        self.spec(
+            json!({ "logRotate": {}, "helperResources": helpers, "auth": {}, "networkPolicy": {} }),
+        )
     }
 
     /// Gives it another name.

@@ -27,6 +27,8 @@ pub enum MetaWrite {
     Space,
     /// A restore has adapted the catalogue.
     Restore,
+    /// A user, a role or a session was changed.
+    Account,
 }
 
 impl Cluster {
@@ -42,6 +44,7 @@ impl Cluster {
             Write::ReplaceHost(..) | Write::RenameZone(..) | Write::DetachTextSearch => {
                 MetaWrite::Restore
             }
+            Write::Accounts => MetaWrite::Account,
             Write::StopJob(..) => MetaWrite::Stop,
             Write::RecoverJobs(..) => MetaWrite::Recover,
             Write::CreateSpace(_) | Write::DropSpace(_) | Write::AlterSpace { .. } => {

@@ -48,6 +48,9 @@ impl Story {
         if author.rng.u8(..4) == 0 {
             author.add_backups(&mut steps);
         }
+        if author.rng.u8(..4) == 0 {
+            author.add_accounts(&mut steps);
+        }
         if author.setup.reclaim {
             steps.extend([author.fault(), DeleteCluster]);
         }
@@ -205,6 +208,16 @@ impl Author {
                 2 => added.extend([self.fault(), KillJobs]),
                 _ => {}
             }
+            let at = self.rng.usize(..=steps.len());
+            steps.splice(at..at, added);
+        }
+    }
+
+    fn add_accounts(&mut self, steps: &mut Vec<Step>) {
+        for _ in 0..self.rng.usize(1..=3) {
+            let role = self.pick(&[None, Some("DBA"), Some("GUEST")]);
+            let mut added = vec![SignIn, Declare(role)];
+            added.extend(self.pick(&[None, Some(Rotate), Some(Wait(3)), Some(Wait(40))]));
             let at = self.rng.usize(..=steps.len());
             steps.splice(at..at, added);
         }

@@ -6,6 +6,7 @@
 //!                 checker: every safety rule at every write, progress at the end
 //! ```
 
+mod accounts;
 mod backup;
 mod check;
 mod cluster;

@@ -21,6 +21,9 @@ use crate::Setup;
 pub(crate) const ZONES: [&str; 4] = ["a", "b", "c", "d"];
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(10);
 pub(crate) const CLUSTER_UID: &str = "cluster";
+/// The user and the space that a spec can declare.
+pub(crate) const APP: &str = "app";
+pub(crate) const DECLARED: &str = "declared";
 pub(crate) const STORAGE_CLASS: &str = "disk";
 /// No story has a pod or a claim at or above this ordinal.
 pub(crate) const ORDINALS: u32 = 16;
@@ -66,6 +69,8 @@ pub(crate) struct Manifest {
     pub paused: bool,
     pub suspend: bool,
     pub verbosity: u8,
+    /// As in `Step::Declare`. `None` is no `auth`.
+    pub declared: Option<Option<&'static str>>,
     pub gibibytes: u64,
     /// An annotation, so a change to it makes no new generation.
     pub restarts: u32,
@@ -134,6 +139,11 @@ impl Manifest {
             storaged["config"]["v"] = json!(self.verbosity.to_string());
         }
         let restart = if self.restarts > 0 { self.restarts.to_string() } else { String::new() };
+        let user = |role| {
+            let secret = json!({ "name": APP, "key": "password" });
+            json!([{ "name": APP, "passwordSecret": secret, "roles": [{ "space": DECLARED, "role": role }] }])
+        };
+        let space = json!([{ "name": DECLARED, "partitions": 4, "vidType": "FIXED_STRING(32)" }]);
         let cluster = json!({
             "apiVersion": "apps.nebula-graph.io/v1alpha1",
             "kind": "NebulaCluster",
@@ -148,6 +158,8 @@ impl Manifest {
                 "metad": metad,
                 "storaged": storaged,
                 "graphd": graphd,
+                "auth": self.declared.map(|role| json!({ "users": role.map(user) })),
+                "spaces": self.declared.map(|_| space),
                 "enablePVReclaim": self.reclaim,
                 "paused": self.paused,
                 "suspend": self.suspend,

@@ -44,6 +44,27 @@ pub const MUTATIONS: &[Mutation] = &[
         instead: "storage.is_none_or(|storage| is_retired(cluster, storage, *ordinal))",
     },
     Mutation {
+        rule: DrainFirst,
+        effect: "Creates a declared space beside a leaving host",
+        file: "plan/rules/new_space.rs",
+        guard: "«leaving.0.is_empty()»",
+        instead: "true",
+    },
+    Mutation {
+        rule: PasswordFirst,
+        effect: "Starts graphd before root has its password",
+        file: "plan/ops/mod.rs",
+        guard: "!«graphd_may_start»",
+        instead: "true",
+    },
+    Mutation {
+        rule: Converges,
+        effect: "Leaves a user's sessions with a role that it has lost",
+        file: "plan/ops/accounts.rs",
+        guard: "|action| «takes_rights_away(action, accounts)»",
+        instead: "false",
+    },
+    Mutation {
         rule: SameCatalogue,
         effect: "Believes a metad that has forgotten joined hosts",
         file: "plan/rules/same_catalogue.rs",

@@ -101,6 +101,13 @@ pub enum Step {
     Verbosity(u8),
     /// Asks for data volumes of that many GiB.
     Resize(u64),
+    /// Sets `auth` with a user `app` that has this role in the space `declared`, and declares that
+    /// space. With `None`, the user is taken out of the list.
+    Declare(Option<&'static str>),
+    /// Changes the passwords in the Secrets.
+    Rotate,
+    /// Opens a session as `app`, if it exists.
+    SignIn,
     /// Makes the spec one that the operator cannot use, or corrects that.
     InvalidSpec(bool),
     /// Changes storaged's `data_path`, which must be refused, or changes it back.

@@ -107,6 +107,70 @@ spec:
               alpineImage:
                 description: "The image of the log rotation and core dump containers. Default: vesoft/nebula-alpine:latest."
                 type: string
+              auth:
+                description: Turns authentication on, and says who may sign in. `{}` generates a password for root.
+                properties:
+                  rootPasswordSecret:
+                    description: "root's password. Default: one that is generated into the Secret `<cluster>-root`, key `password`."
+                    properties:
+                      key:
+                        description: The key in it.
+                        type: string
+                      name:
+                        description: The Secret.
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
+                  users:
+                    description: Users that get exactly these passwords and roles. Other users are not touched.
+                    items:
+                      description: A database user.
+                      properties:
+                        name:
+                          description: Its name, of at most 16 bytes.
+                          type: string
+                        passwordSecret:
+                          description: Its password. Line breaks at the end are left out.
+                          properties:
+                            key:
+                              description: The key in it.
+                              type: string
+                            name:
+                              description: The Secret.
+                              type: string
+                          required:
+                          - key
+                          - name
+                          type: object
+                        roles:
+                          description: Its roles, at most one in each space.
+                          items:
+                            description: What a user may do in one space.
+                            properties:
+                              role:
+                                description: ADMIN can also grant roles, DBA change the schema, USER write data, and GUEST only read.
+                                enum:
+                                - ADMIN
+                                - DBA
+                                - USER
+                                - GUEST
+                                type: string
+                              space:
+                                description: The space's name.
+                                type: string
+                            required:
+                            - role
+                            - space
+                            type: object
+                          type: array
+                      required:
+                      - name
+                      - passwordSecret
+                      type: object
+                    type: array
+                type: object
               console:
                 description: A pod that runs nebula-console, for `kubectl attach`.
                 properties:
@@ -129,7 +193,7 @@ spec:
                     description: Node labels that the pod requires, besides the cluster's.
                     type: object
                   password:
-                    description: "The password, in plain text. Default: nebula."
+                    description: "The password, in plain text. Default: nebula. For a user of `auth`, that Secret is taken instead."
                     type: string
                   passwordSecretRef:
                     description: The password, from a Secret. It takes the place of `password`.
@@ -1043,6 +1107,30 @@ spec:
               schedulerName:
                 description: The scheduler of every pod. `nebula-scheduler` means the default scheduler.
                 type: string
+              spaces:
+                description: Spaces to create. None is ever changed or dropped.
+                items:
+                  description: A space that is created if it does not exist.
+                  properties:
+                    name:
+                      description: Its name.
+                      type: string
+                    partitions:
+                      description: "The number of partitions. Default: metad's `default_parts_num`, which is 10."
+                      format: int32
+                      type: integer
+                    replicaFactor:
+                      description: "The copies of each partition. Default: metad's `default_replica_factor`, which is 1."
+                      format: int32
+                      type: integer
+                    vidType:
+                      description: "The type of its vertex ids: `INT64`, or such as `FIXED_STRING(32)`."
+                      type: string
+                  required:
+                  - name
+                  - vidType
+                  type: object
+                type: array
               sslCerts:
                 description: The Secrets that hold TLS certificates.
                 properties:
@@ -1576,6 +1664,19 @@ spec:
                   backup:
                     description: The NebulaBackup for which hosts and volumes are held still, as namespace/name.
                     type: string
+                  changedUsers:
+                    description: The users that were changed, until every graphd has heard of it.
+                    items:
+                      type: string
+                    type: array
+                  createdUsers:
+                    description: The users that the operator created. It drops no other.
+                    items:
+                      type: string
+                    type: array
+                  hasRootSecret:
+                    description: Whether root's generated Secret has existed, so that its loss changes no password.
+                    type: boolean
                   leaders:
                     description: A leader balance that is owed.
                     properties:
@@ -1591,6 +1692,17 @@ spec:
                     description: The latest start of a storaged that leader balancing has taken into account.
                     format: date-time
                     type: string
+                  newSpaces:
+                    description: The spaces that were created, until clients can use them.
+                    items:
+                      type: string
+                    type: array
+                  signOuts:
+                    additionalProperties:
+                      format: int64
+                      type: integer
+                    description: The users that have lost a role, each with the newest of its sessions that must end, or 0 until that is known.
+                    type: object
                   spaces:
                     description: Unfinished work, by space.
                     items:

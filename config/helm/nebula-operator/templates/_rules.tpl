@@ -42,9 +42,10 @@
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [get, list, watch, create, update, delete]
+# It creates root's Secret, and deletes that with the claims under enablePVReclaim.
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [get]
+  verbs: [get, create, delete]
 - apiGroups: [""]
   resources: [events]
   verbs: [list]

@@ -5,7 +5,9 @@
 mod backup;
 mod complete;
 mod confirm;
+mod console;
 mod kubernetes;
+mod logs;
 mod pause;
 mod plan;
 mod preview;
@@ -57,6 +59,10 @@ enum Command {
     Resume(pause::ResumeArguments),
     /// Take a backup, list those in a store, or verify one.
     Backup(Box<backup::Arguments>),
+    /// Open a console on a cluster, signed in from its Secret, or run one statement.
+    Console(console::Arguments),
+    /// Print the daemons' output, from several pods together.
+    Logs(logs::Arguments),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -98,6 +104,8 @@ async fn run() -> Result<Exit> {
         Command::Replace(arguments) => restart::replace(kubernetes, arguments).await,
         Command::Pause(arguments) => pause::pause(kubernetes, arguments).await,
         Command::Backup(arguments) => backup::run(kubernetes, *arguments).await,
+        Command::Console(arguments) => console::run(kubernetes, &cli.access, arguments).await,
+        Command::Logs(arguments) => logs::run(kubernetes, arguments).await,
         Command::Resume(arguments) => pause::resume(kubernetes, arguments).await,
     }
 }

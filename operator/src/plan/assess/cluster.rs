@@ -72,6 +72,13 @@ impl<'a> Cluster<'a> {
         self.desired.spec.storage_heartbeat() * 3
     }
 
+    /// Whether every graphd has heard of a change that was in metad when `condition` was first met.
+    /// A graphd loads the catalogue after each heartbeat, and when it starts.
+    pub(crate) fn graphds_have_heard(&self, condition: impl Hash) -> bool {
+        self.objects(Component::Graphd).workload.is_none()
+            || self.lasted(condition) >= self.desired.spec.graph_heartbeat() * 2
+    }
+
     pub(crate) fn is_overdue(&self, condition: impl Hash) -> bool {
         self.lasted(condition) >= self.desired.spec.pending_grace_period()
     }

@@ -9,13 +9,13 @@ use crate::plan::{
 };
 
 /// It comes after the other operations, which have the first turn when a hold ends.
-pub(super) fn hold(p: &mut Planner<'_>, storage: Option<&Storage<'_>>, is_rebuilding: bool) {
+pub(super) fn hold(p: &mut Planner<'_>, storage: Option<&Storage<'_>>, is_changing: bool) {
     p.ledger.backup = p.held_by().cloned();
     let Some(oldest) = p.seen.backups.first() else { return };
     let may_begin = match storage {
         _ if p.ledger.backup.is_some() => Ok(()),
         None => Err(BackupWait::CatalogueUnknown),
-        Some(_) if is_rebuilding => Err(BackupWait::Disruption),
+        Some(_) if is_changing => Err(BackupWait::Disruption),
         Some(storage) => {
             hold_still::backup_may_begin(p, &p.disruptions, storage, p.movement.is_some())
         }

@@ -2,6 +2,7 @@
 //!
 //! A wait in one holds up only those that depend on it.
 
+mod accounts;
 pub(super) mod adopt;
 pub(super) mod backup;
 mod balance;
@@ -18,6 +19,7 @@ mod leaders;
 mod movement;
 mod notices;
 mod objects;
+mod passwords;
 mod pending;
 pub(super) mod planner;
 mod rebuild;
@@ -26,6 +28,7 @@ mod restart;
 pub(super) mod restoring;
 pub(super) mod returning;
 mod scale;
+mod spaces;
 mod spread;
 mod suspend;
 mod template;
@@ -37,7 +40,7 @@ use std::collections::BTreeSet;
 use nebula_crds::Component;
 use planner::Planner;
 
-use super::{assess::Zoning, rules::same_catalogue};
+use super::{assess::Zoning, reason::Reason, rules::same_catalogue};
 use crate::desired::PerComponent;
 
 /// Returns whether the cluster is meant to run, and is not being adopted or suspended.
@@ -65,7 +68,16 @@ pub(super) fn operate(p: &mut Planner<'_>) -> bool {
     let moves = catalogue.map(|catalogue| movement::plan_data_moves(p, catalogue, &zoning));
     let storage = moves.as_ref().map(|moves| &moves.storage);
 
+    let graphd_may_start = accounts::keep(p, catalogue);
+
     let template_in_force = PerComponent::from_fn(|component| {
+        if component == Component::Graphd
+            && !graphd_may_start
+            && p.objects(component).workload.is_none()
+        {
+            p.report(Reason::WaitingForRootPassword);
+            return false;
+        }
         let registering = match &moves {
             Some(moves) if component == Component::Storaged => &moves.registering,
             _ => &BTreeSet::new(),
@@ -91,7 +103,8 @@ pub(super) fn operate(p: &mut Planner<'_>) -> bool {
         storage,
         moves.as_ref().map(|moves| moves.submissions.clone()).unwrap_or_default(),
     );
-    backup::hold(p, storage, is_rebuilding);
+    let adds_space = catalogue.is_some_and(|it| spaces::create(p, it, is_rebuilding));
+    backup::hold(p, storage, is_rebuilding || adds_space);
     notices::add(p);
     true
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nebula_crds::Component;
+use nebula_crds::{Component, DeclaredSpace};
+use nebula_meta_client::proto::Role;
 
 use super::permit::Permit;
 use crate::{
@@ -189,6 +190,42 @@ pub enum Action {
     SetFlags {
         pod: PodRef,
         values: BTreeMap<String, String>,
+    },
+
+    CreateSpace {
+        space: DeclaredSpace,
+        permit: Permit,
+    },
+    /// Creates the Secret with a new password for root.
+    GenerateRootSecret,
+    DeleteRootSecret {
+        uid: String,
+        permit: Permit,
+    },
+    /// This and the next take the password that was read for the plan, so that no action holds one.
+    CreateUser {
+        user: String,
+    },
+    SetPassword {
+        user: String,
+    },
+    DropUser {
+        user: String,
+        permit: Permit,
+    },
+    GrantRole {
+        user: String,
+        space: SpaceRef,
+        role: Role,
+    },
+    RevokeRole {
+        user: String,
+        space: SpaceRef,
+        role: Role,
+    },
+    EndSessions {
+        user: String,
+        ids: Vec<i64>,
     },
 }
 

@@ -11,6 +11,7 @@ pub(super) mod hold_still;
 pub(super) mod keep_data;
 pub(super) mod keep_majority;
 mod needed_job;
+pub(super) mod new_space;
 pub(super) mod only_ours;
 pub(super) mod permit;
 pub(super) mod register_running;

@@ -7,7 +7,11 @@ use super::{
     keep_data,
     permit::Permit,
 };
-use crate::{facts::Claim, kind::ObjectKey, plan::assess::Cluster};
+use crate::{
+    facts::{Claim, Need},
+    kind::ObjectKey,
+    plan::assess::Cluster,
+};
 
 /// Deletes a Service, a budget, a zone map or an add-on, if this cluster owns it.
 pub(crate) fn delete_object(
@@ -17,6 +21,22 @@ pub(crate) fn delete_object(
     owner: Option<&String>,
 ) -> Option<Action> {
     (owner == Some(&cluster.desired.uid)).then(|| Action::DeleteObject { key, uid: uid.into() })
+}
+
+/// Drops a user that is no longer declared, if the operator created it.
+pub(crate) fn drop_user(cluster: &Cluster<'_>, user: &str) -> Option<Action> {
+    let is_ours = cluster.seen.status.ledger.created_users.contains(user);
+    let is_declared = cluster.desired.spec.users().iter().any(|declared| declared.name == user);
+    (is_ours && !is_declared)
+        .then(|| Action::DropUser { user: user.into(), permit: Permit::grant(cluster) })
+}
+
+/// root's Secret goes with the data, if the operator generated it.
+fn delete_root_secret(cluster: &Cluster<'_>) -> Option<Action> {
+    let extra =
+        cluster.desired.spec.generates_password().then(|| cluster.read(Need::Accounts))??;
+    let uid = extra.accounts.generated_secret.clone()?;
+    Some(Action::DeleteRootSecret { uid, permit: Permit::grant(cluster) })
 }
 
 /// What an earlier cluster left behind is not ours to judge.
@@ -66,6 +86,7 @@ pub(crate) fn release_finalizer(cluster: &Cluster<'_>) -> Vec<Vec<Action>> {
                 );
             }
         }
+        last_step.extend(delete_root_secret(cluster));
     }
     last_step.push(Action::RemoveFinalizer { permit: Permit::grant(cluster) });
     vec![last_step]

@@ -33,7 +33,14 @@ struct Served {
 
 impl Served {
     async fn start(routes: Routes, tls: Option<&MutualTls>) -> Self {
-        let socket = Socket::new(([127, 0, 0, 1], 0).into(), tls).unwrap();
+        Self::on(Self::socket(tls), routes).await
+    }
+
+    fn socket(tls: Option<&MutualTls>) -> Socket {
+        Socket::new(([127, 0, 0, 1], 0).into(), tls).unwrap()
+    }
+
+    async fn on(socket: Socket, routes: Routes) -> Self {
         let ((bound, address), (stop, stopped)) = (oneshot::channel(), oneshot::channel());
         let listening = |address| bound.send(address).unwrap();
         let task = tokio::spawn(serve(gateway(routes), socket, listening, stopped.map(drop)));
@@ -92,6 +99,37 @@ async fn mutual_tls_admits_only_clients_of_its_authority() {
     assert_eq!(metads.world().connections, 0);
 
     served.client(Some(&ca.files("operator", &ca))).get_topology(Empty {}).await.unwrap();
+}
+
+#[tokio::test]
+async fn accounts_are_served_only_when_asked_for_and_with_mutual_tls() {
+    let (ca, metads) = (Authority::new("ca"), Metads::one().await);
+    let (server, operator) = (ca.files("127.0.0.1", &ca), ca.files("operator", &ca));
+    let root = || Credentials { user: "root".into(), password: "new".into() };
+    let asked = || AccountsRequest { users: vec![root()], sessions_of: Vec::new() };
+    assert_fails(Served::socket(None).with_accounts().map(drop), BadRequest, "mutual TLS");
+    for (server, operator) in [(None, None), (Some(&server), Some(&operator))] {
+        let served = Served::start(metads.routes(), server).await;
+        let (client, grant) = (served.client(operator), Grant::default);
+        for outcome in [
+            client.get_accounts(asked()).await.map(|_| Empty {}),
+            client.create_user(root()).await,
+            client.set_password(root()).await,
+            client.drop_user(UserRef::default()).await,
+            client.grant_role(grant()).await,
+            client.revoke_role(grant()).await,
+            client.end_sessions(Sessions::default()).await,
+        ] {
+            assert_fails(outcome, BadRequest, "--serve-accounts");
+        }
+    }
+    assert_eq!(metads.world().connections, 0);
+
+    let socket = Served::socket(Some(&server)).with_accounts().unwrap();
+    let served = Served::on(socket, metads.routes()).await;
+    let client = served.client(Some(&operator));
+    client.set_password(root()).await.unwrap();
+    assert!(client.get_accounts(asked()).await.unwrap().users["root"].password_matches);
 }
 
 /// Neither constructor opens a socket, so nothing is bound or dialled here.

@@ -11,7 +11,7 @@ mod transport;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::core::v1::{Pod, Secret, Service};
 use kube::{Api, Client};
 use nebula_stand_in::Addr;
 use nebula_stand_in::wire::Value;
@@ -22,7 +22,7 @@ use transport::{Connection, Tls};
 pub use keys::Keys;
 pub use meta::{HostRow, JobRow};
 pub use rows::Retries;
-pub use session::QueryService;
+pub use session::{QueryService, Session};
 pub use traffic::{Traffic, TrafficReport};
 
 const LEADER_CHANGED: i32 = -4;
@@ -32,6 +32,7 @@ const LEADER_CHANGED: i32 = -4;
 pub struct GraphClient {
     pods: Api<Pod>,
     services: Api<Service>,
+    secrets: Api<Secret>,
     tls: Option<Tls>,
     cluster: String,
 }
@@ -40,7 +41,8 @@ impl GraphClient {
     pub(crate) fn new(client: Client, namespace: &str, cluster: &str) -> Self {
         Self {
             pods: Api::namespaced(client.clone(), namespace),
-            services: Api::namespaced(client, namespace),
+            services: Api::namespaced(client.clone(), namespace),
+            secrets: Api::namespaced(client, namespace),
             tls: None,
             cluster: cluster.into(),
         }

@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use tokio::time::sleep;
 
 use super::keys::{Keys, Store, value_of};
-use super::session::{QueryService, ROOT, Session};
+use super::session::{QueryService, Session};
 use super::transport::is_timeout;
 use crate::control_plane::PATIENCE;
 use crate::{lock, wait_for};
@@ -88,7 +88,7 @@ impl Rows {
     }
 
     async fn open_session(&self) -> Result<Session> {
-        let mut session = self.service.sign_in(ROOT).await?;
+        let mut session = self.service.sign_in(self.service.root()).await?;
         session.execute(&format!("USE {}", self.space)).await??;
         Ok(session)
     }

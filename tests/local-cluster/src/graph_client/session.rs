@@ -12,17 +12,17 @@ use super::GraphClient;
 use super::meta::thrift_port;
 use super::transport::{Connection, Tls};
 
-pub(super) const ROOT: (&str, &str) = ("root", "nebula");
-
 /// graphd's Service, at its cluster IP. Only real nodes have a kube-proxy to make that answer.
 #[derive(Clone)]
 pub struct QueryService {
     name: String,
     address: SocketAddr,
     tls: Option<Tls>,
+    root_password: String,
 }
 
-pub(super) struct Session {
+/// One session, which stays open until it is dropped.
+pub struct Session {
     connection: Connection,
     id: Value,
 }
@@ -45,7 +45,7 @@ impl From<Refusal> for anyhow::Error {
 }
 
 impl GraphClient {
-    /// Looks up graphd's Service.
+    /// Looks up graphd's Service, and root's password if one was generated.
     pub async fn query_service(&self) -> Result<QueryService> {
         let name = format!("{}-graphd-svc", self.cluster);
         let spec = self.services.get(&name).await?.spec.unwrap_or_default();
@@ -53,7 +53,11 @@ impl GraphClient {
         let mut ports = spec.ports.into_iter().flatten();
         let port = ports.find(|port| port.name.as_deref() == Some("thrift"));
         let port = port.context("graphd's Service has no thrift port")?.port.try_into()?;
-        Ok(QueryService { name, address: SocketAddr::new(ip, port), tls: self.tls.clone() })
+        let secret = self.secrets.get_opt(&format!("{}-root", self.cluster)).await?;
+        let generated = secret.and_then(|secret| secret.data?.remove("password"));
+        let root_password = generated.map_or(Ok("nebula".into()), |it| String::from_utf8(it.0))?;
+        let (address, tls) = (SocketAddr::new(ip, port), self.tls.clone());
+        Ok(QueryService { name, address, tls, root_password })
     }
 
     /// Like [`Self::query_service`], but straight to each graphd pod.
@@ -72,7 +76,7 @@ impl GraphClient {
 impl QueryService {
     /// Runs nGQL in a new session, and returns the rows of the last statement.
     pub async fn execute(&self, statements: &str) -> Result<Vec<Vec<Json>>> {
-        self.execute_as(ROOT, statements).await
+        self.execute_as(self.root(), statements).await
     }
 
     /// Like [`Self::execute`], with that user's name and password.
@@ -84,7 +88,12 @@ impl QueryService {
         Ok(answer?)
     }
 
-    pub(super) async fn sign_in(&self, (name, password): (&str, &str)) -> Result<Session> {
+    pub(super) fn root(&self) -> (&str, &str) {
+        ("root", &self.root_password)
+    }
+
+    /// Opens a session with that user's name and password.
+    pub async fn sign_in(&self, (name, password): (&str, &str)) -> Result<Session> {
         let mut connection = Connection::open(self.address, &self.name, self.tls.as_ref()).await?;
         let account = Value::of([(1, name.into()), (2, password.into())]);
         let reply = connection.call("authenticate", account).await?;
@@ -94,6 +103,11 @@ impl QueryService {
 }
 
 impl Session {
+    /// Runs nGQL, and returns the rows of the last statement.
+    pub async fn query(&mut self, statements: &str) -> Result<Vec<Vec<Json>>> {
+        Ok(self.execute(statements).await??)
+    }
+
     /// The outer error means that the connection failed, and that the session is of no more use.
     pub(super) async fn execute(&mut self, statements: &str) -> Result<Answer> {
         let arguments = Value::of([(1, self.id.clone()), (2, statements.into())]);

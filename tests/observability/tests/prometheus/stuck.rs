@@ -16,8 +16,9 @@ const STUCK_ALERT: &str = r#"ALERTS{alertname="NebulaPodsStuck", component="stor
 async fn stuck_at_26_of_30_is_foreseen_explained_alerted_and_resolved() -> Result<()> {
     let stage = stage(26, &["--log-format=json"]).await?;
     let (user, prometheus) = (User::admin(&stage).await?, Prometheus::scraping(&stage).await?);
-    let cluster =
-        stage.ready(&Manifest::with_hosts(3).zones(&ZONES).auto_balance().rotated_logs()).await?;
+    let cluster = stage
+        .ready(&Manifest::with_hosts(3).zones(&ZONES).auto_balance().without_notices())
+        .await?;
     cluster.create_space("people", 24, 3).await?;
     cluster.create_space("orders", 10, 3).await?;
     cluster.wait_ready().await?;

@@ -43,14 +43,17 @@ pub(crate) async fn metrics_are_clean_and_complete(
     Ok(())
 }
 
-/// The lines of a JSON log that give that reason, once every line is found to name its cluster.
+/// The lines of a JSON log that give that reason, once every line is found to name its subject.
 pub(crate) fn logged(stage: &Stage, reason: &str) -> Result<usize> {
     let log = stage.operator_log()?;
     let whole = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
     let lines: Vec<Value> = whole.map(serde_json::from_str).collect::<Result<_, _>>()?;
     // Before its first cluster the operator speaks of itself.
     for line in lines.iter().skip_while(|line| line["span"].is_null() && line["reason"].is_null()) {
-        ensure!(line["span"]["cluster"] == "default/nebula", "no cluster on {line}");
+        let Value::Object(span) = &line["span"] else { anyhow::bail!("{line} names nothing") };
+        let subject = span.get("cluster").or(span.get("object")).and_then(Value::as_str);
+        let is_named = matches!(subject, Some("default/nebula" | "NebulaBackup default/nowhere"));
+        ensure!(is_named, "no cluster or backup on {line}");
     }
     Ok(lines.iter().filter(|line| line["reason"] == reason).count())
 }

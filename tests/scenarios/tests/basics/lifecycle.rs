@@ -96,7 +96,8 @@ async fn a_cluster_has_the_official_names_and_pods_of_one_container() -> Result<
 #[tokio::test]
 async fn a_settled_cluster_costs_no_request_and_no_job_even_when_the_operator_restarts()
 -> Result<()> {
-    let mut stage = Stage::with_room(4).await?;
+    // As the chart installs it. While backups are off, the operator keeps looking for their CRDs.
+    let mut stage = Stage::with_backups(4).await?;
     let cluster = stage.ready(&Manifest::with_hosts(3).zones(&ZONES).auto_balance()).await?;
     cluster.create_space("people", 12, 3).await?;
     cluster.scale(4).await?;
@@ -138,7 +139,7 @@ async fn a_settled_cluster_costs_no_request_and_no_job_even_when_the_operator_re
     let requests = since(&stage, before.0)?;
     ensure!(requests.iter().all(|request| request.verb == "watch"), "{requests:?}");
 
-    stage.start_operator(&[])?;
+    stage.start_operator(&[Stage::BACKUP_IMAGE])?;
     stage.wait_passes(4).await?;
     let writes: Vec<_> =
         since(&stage, before.0)?.into_iter().filter(|request| request.is_write()).collect();

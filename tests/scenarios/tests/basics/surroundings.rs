@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use nebula_crds::NebulaClusterSpec;
 use nebula_local_cluster::{DEFAULT_STORAGE_CLASS, NodeSpec, VolumeTopology};
-use nebula_scenarios::{Manifest, Stage};
+use nebula_scenarios::{Cluster, Manifest, Stage};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::{Value, json};
 
@@ -36,6 +36,11 @@ pub(crate) async fn ensure_all_become_ready(clusters: Vec<(String, Value)>) -> R
         stage.local.create_namespace(&name).await?;
         for secret in secrets(&manifest.0)? {
             stage.apply(&secret).await?;
+        }
+        let spec = spec_of(&manifest.0)?;
+        let named = spec.auth.iter().flat_map(|auth| &auth.root_password_secret);
+        for secret in named.chain(spec.users().iter().map(|user| &user.password_secret)) {
+            Cluster::new(&stage.local, &name, "any").put_password(&secret.name, "secret").await?;
         }
         created.push(stage.create(&manifest).await.context(name)?);
     }

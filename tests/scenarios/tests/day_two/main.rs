@@ -3,6 +3,7 @@
 //! A stage is costly, so each test plays several stories on one, mostly side by side on clusters
 //! of their own.
 
+mod accounts;
 mod admission;
 mod bad_templates;
 mod budgets;

@@ -115,8 +115,10 @@ impl Site {
         let user = service_account_user(OPERATOR_NAMESPACE, OPERATOR_ACCOUNT);
         let mut requests = self.local.requests_of(&user)?;
         ensure!(requests.iter().any(ApiRequest::is_write), "the audit log lacks the operator");
-        let browses =
-            |request: &&ApiRequest| request.resource == "secrets" && request.verb != "get";
+        let browses = |request: &&ApiRequest| {
+            let generates = request.verb == "create" && request.name == "nebula-root";
+            request.resource == "secrets" && request.verb != "get" && !generates
+        };
         ensure!(requests.iter().find(browses).is_none(), "it asked for more than a named Secret");
         requests.retain(|request| request.code == 403);
         Ok(requests)

@@ -15,14 +15,17 @@ use crate::{
     site::{Site, manifest},
 };
 
+const DECLARED: (&str, &str) = ("app", "from a Secret");
 const USER: (&str, &str) = ("reader", "a password");
 
 pub(crate) async fn a_lost_namespace_is_restored_elsewhere(site: &mut Site) -> Result<()> {
     let bucket = Bucket::start(site.nodes.folder(), (BRIDGE_ADDRESS, 9000).into(), None).await?;
     let store = bucket.store("graph");
     prepare_namespace(site).await?;
-    let authorize = json!({ "graphd": { "config": { "enable_authorize": true } } });
-    let old = site.create(manifest(4).three_metads().zones(&ZONES).spec(authorize)).await?;
+    site.watch().cluster.put_password(DECLARED.0, DECLARED.1).await?;
+    let declared = json!({ "name": "app", "passwordSecret": { "name": "app", "key": "password" } });
+    let auth = json!({ "auth": { "users": [declared] } });
+    let old = site.create(manifest(4).three_metads().zones(&ZONES).spec(auth)).await?;
     let mut data = fill(&old, 3).await?;
     let service = old.graph.query_service().await?;
     let mut graph = Graph::create(&service).await?;
@@ -130,6 +133,7 @@ async fn ensure_no_checkpoints(site: &Site, real: &RealCluster) -> Result<()> {
 async fn compare(real: &RealCluster, graph: &Graph) -> Result<()> {
     let (start, service): (_, QueryService) = (Instant::now(), real.graph.query_service().await?);
     graph.compare(&service).await?;
+    service.sign_in(DECLARED).await?;
     let read = format!("USE {}; FETCH PROP ON person 7 YIELD person.name", Graph::SPACE);
     ensure!(service.execute_as(USER, &read).await?.len() == 1, "the user reads nothing");
     let write = service.execute_as(USER, &format!("USE {}; DELETE VERTEX 7", Graph::SPACE)).await;

@@ -3,6 +3,7 @@
 //! docs/real-nodes.md says how to run this. The stories share one set of nodes and go one at a time,
 //! so this has its own `main` in place of the test harness.
 
+mod accounts;
 #[expect(dead_code, reason = "`put_secret` is for the simulated nodes")]
 #[path = "../compatibility/authority.rs"]
 mod authority;
@@ -23,19 +24,20 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use futures::{FutureExt, future::LocalBoxFuture};
 use nebula_local_cluster::real_nodes::{Images, Sandbox, Tools};
-use nebula_scenarios::{Bucket, ZONES};
+use nebula_scenarios::{Bucket, ZONES, cargo_build};
 
 use crate::site::Site;
 
 type Story = fn(&mut Site) -> LocalBoxFuture<'_, Result<()>>;
 
-const STORIES: [(&str, Story); 8] = [
+const STORIES: [(&str, Story); 9] = [
     ("readme", |site| install::the_readme_works_as_written(site).boxed_local()),
     ("upgrade", |site| install::an_upgrade_restarts_no_pod(site).boxed_local()),
     ("scaling-plain", |site| scaling::past_the_room_and_back(site, &[]).boxed_local()),
     ("scaling-zones", |site| scaling::past_the_room_and_back(site, &ZONES).boxed_local()),
     ("restarts", |site| restarts::a_roll_and_drains_fail_no_query(site).boxed_local()),
     ("hardened", |site| hardened::tls_logs_and_suspend_when_restricted(site).boxed_local()),
+    ("accounts", |site| accounts::users_sign_in_as_declared(site).boxed_local()),
     ("backups", |site| backups::a_lost_namespace_is_restored_elsewhere(site).boxed_local()),
     ("node-loss", |site| node_loss::one_node_returns_and_one_does_not(site).boxed_local()),
 ];
@@ -60,6 +62,8 @@ async fn main() -> Result<ExitCode> {
     let (tools, images) = (Tools::find_or_install().await?, Images::open()?);
     let Some(sandbox) = Sandbox::current()? else {
         let _in_use = images.prepare()?;
+        // That target brings the plugin with it.
+        cargo_build(["--workspace", "--test=commands"])?;
         if is_chosen("backups") {
             Bucket::program()?;
         }

@@ -50,6 +50,9 @@ impl Site {
         let programs = nodes.folder().join("bin");
         fs::create_dir(&programs)?;
         symlink(tools.kubectl, programs.join("kubectl"))?;
+        let built =
+            std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.to_owned();
+        symlink(built.join("plugin-under-test"), programs.join("kubectl-nebula"))?;
         symlink(tools.helm, programs.join("helm"))?;
         Ok(Self { nodes, namespace: String::new(), images })
     }

@@ -71,17 +71,19 @@ async fn a_scale_in_ends_though_every_third_request_is_shed(
     cluster: &Cluster,
     proxy: &Proxy,
 ) -> Result<()> {
-    let (earlier, mut count) = (proxy.sent(|_| true).len(), 0);
-    proxy.refuse(move |_| {
-        count += 1;
-        (count % 3 == 0).then_some(StatusCode::TOO_MANY_REQUESTS)
+    // While backups are off, the operator looks for their CRDs beside its passes.
+    let is_of_a_pass = |sent: &Sent| !sent.path.ends_with("/v1alpha1");
+    let (earlier, mut count) = (proxy.sent(is_of_a_pass).len(), 0);
+    proxy.refuse(move |sent| {
+        count += usize::from(is_of_a_pass(sent));
+        (is_of_a_pass(sent) && count % 3 == 0).then_some(StatusCode::TOO_MANY_REQUESTS)
     });
     cluster.scale(3).await?;
     cluster.settle_on(3).await?;
     proxy.refuse(|_| None);
 
     // A pass makes its live lists one by one, so the request after a refused list is its repeat.
-    let sent = proxy.sent(|_| true).split_off(earlier);
+    let sent = proxy.sent(is_of_a_pass).split_off(earlier);
     let is_list =
         |sent: &Sent| sent.path.ends_with("/pods") || sent.path.ends_with("/statefulsets");
     let repeats: Vec<_> = sent.windows(2).skip(2).step_by(3).filter(|it| is_list(&it[0])).collect();

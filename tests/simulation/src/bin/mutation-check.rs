@@ -22,16 +22,21 @@ const SOURCES: [&str; 7] = [
     "tests/simulation",
 ];
 
-/// The operator without its clients, which take minutes to optimise. `MUTATION` is the guard that is off.
+/// The operator without its controllers, which take minutes to optimise. `MUTATION` is the guard that is off.
 const LIBRARY: &str = r#"#![allow(warnings)]
+pub mod backup;
 pub mod desired;
 pub mod facts;
+pub mod job;
 pub mod kind;
+pub mod live;
 pub mod names;
 pub mod pass;
 pub mod plan;
 pub mod render;
 pub mod report;
+pub mod store;
+pub mod transfer;
 static MUTATION: std::sync::LazyLock<usize> =
     std::sync::LazyLock::new(|| std::env::var("MUTATION").unwrap().parse().unwrap());
 "#;

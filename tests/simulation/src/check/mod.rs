@@ -1,5 +1,6 @@
 //! Judges the operator by what is true in the models. It shares no logic with the planner.
 
+mod accounts;
 mod backups;
 mod causes;
 mod data;
@@ -44,6 +45,8 @@ pub enum Rule {
     HoldStill,
     /// A backup leaves no write blocked, and no checkpoint on a volume.
     CleanUp,
+    /// With `auth`, no graphd is created while root has the default password.
+    PasswordFirst,
     /// What is someone else's is left alone.
     OnlyOurs,
     /// Ready is never true for a generation that was not reached.

@@ -114,6 +114,7 @@ impl World {
             });
             same(is_whole, format_args!("`{}` lacks copies", space.name))?;
         }
+        self.accounts_differ().map_or(Ok(()), Err)?;
         let status = &self.resource.status;
         same(status.ledger.spaces.is_empty(), format_args!("it still owes {:?}", status.ledger))
     }

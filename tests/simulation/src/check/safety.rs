@@ -29,6 +29,7 @@ impl World {
             return self.judge_removal(action);
         }
         self.holds_still(action)?;
+        self.judge_accounts(action, raced)?;
         let enough_hosts = |world: &Self| if raced { Ok(()) } else { world.enough_hosts() };
         match action {
             Action::ScaleWorkload { component: Storaged, replicas, .. } => {

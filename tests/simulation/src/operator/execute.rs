@@ -36,6 +36,10 @@ impl World {
                 self.resource.has_finalizer = *action == Action::AddFinalizer;
                 self.resource.version += 1;
             }
+            Action::GenerateRootSecret | Action::DeleteRootSecret { .. } => {
+                let creates = *action == Action::GenerateRootSecret;
+                require(std::mem::replace(&mut self.secrets.has_root, creates) != creates)?;
+            }
             Action::WriteObject { key, .. } => {
                 self.write_object(key.clone(), desired.objects[key].clone());
             }
@@ -282,7 +286,7 @@ impl World {
                 (space, data_job(*across_zones), vec![nobody.job_para()])
             }
             Action::BalanceLeaders { space } => (space, JobKind::LeaderBalance, Vec::new()),
-            _ => panic!("no story calls for {action:?}"),
+            _ => return self.write_accounts(metad, action),
         };
         nebula.add_job(metad, space.id, kind, parameters).map(drop)
     }

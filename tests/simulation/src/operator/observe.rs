@@ -50,12 +50,12 @@ impl World {
                 .and_then(|topology| Catalogue::new(topology, &resource.desired)),
             timers: BTreeMap::new(),
             read: needs.clone(),
-            extra: self.extra(needs),
+            extra: self.extra(&resource, needs),
         };
         (resource, seen)
     }
 
-    fn extra(&self, needs: &Needs) -> Extra {
+    fn extra(&self, resource: &Resource, needs: &Needs) -> Extra {
         let (kubernetes, nebula) = (&self.kubernetes, &self.nebula);
         let serving = |component: Component| {
             let ordinals = kubernetes.of(component).pods.keys().copied();
@@ -66,6 +66,7 @@ impl World {
             match *need {
                 // The stories set no flag that a daemon lacks.
                 Need::Live | Need::LiveNodes | Need::UnknownFlags => {}
+                Need::Accounts => extra.accounts = self.read_accounts(resource),
                 Need::Volumes => {
                     for (volume, machine) in &kubernetes.volumes {
                         let affinity = kubernetes.volume_affinity(*machine);

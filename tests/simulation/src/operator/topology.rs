@@ -74,6 +74,7 @@ pub(super) fn read(nebula: &Model, metad: &Addr) -> Reply<Topology> {
             zones: space.zones.clone(),
             partitions: partitions.collect(),
             jobs,
+            vid_length: Some(space.vid_length.map_or(0, i16::unsigned_abs).into()),
         });
     }
     let hosts = table.0.into_iter().map(|(_, host)| host).collect();

@@ -44,6 +44,7 @@ impl World {
             Step::AnyZone(on) => spec.any_zone = on,
             Step::Verbosity(level) => spec.verbosity = level,
             Step::Resize(gibibytes) => spec.gibibytes = gibibytes,
+            Step::Declare(role) => spec.declared = Some(role),
             Step::InvalidSpec(on) => spec.invalid = on,
             Step::OtherDataPath(on) => spec.other_data_path = on,
             Step::RestartAll => spec.restarts += 1,

@@ -19,6 +19,7 @@ use nebula_stand_in::{Addr, Model, Timing};
 
 use crate::{
     Moment, Setup, Step, Violation,
+    accounts::Secrets,
     backup::Backups,
     check::History,
     kubernetes::Kubernetes,
@@ -57,6 +58,7 @@ pub(crate) struct World {
     pub nebula: Model,
     pub operator: Operator,
     pub backups: Backups,
+    pub secrets: Secrets,
     pub history: History,
     /// The first rule that was broken. Time stops there.
     pub violation: Option<Violation>,
@@ -92,6 +94,7 @@ impl World {
             rng,
             operator: Operator::default(),
             backups: Backups::default(),
+            secrets: Secrets::default(),
             history: History::default(),
             violation: None,
             traces,
@@ -134,7 +137,9 @@ impl World {
         match step {
             Step::Wait(seconds) => self.run_for(Duration::from_secs(seconds.into())),
             Step::Until(moment) => drop(self.run_until(LONGEST_UNTIL, |w| w.is_at(moment))),
-            _ if self.edit_spec(step) || self.befall_backups(step) => {}
+            _ if self.edit_spec(step)
+                || self.befall_backups(step)
+                || self.befall_accounts(step) => {}
             _ => self.befall(step),
         }
         self.react();

@@ -1,5 +1,6 @@
 //! Named stories, and the seeded ones. Every rule is checked throughout each.
 
+mod accounts;
 mod backups;
 mod balance_jobs;
 mod machinery;

@@ -38,12 +38,16 @@ pub enum ErrorCode {
     Succeeded = 0,
     /// No such space.
     SpaceNotFound = -5,
+    /// The user has no role in that space.
+    RoleNotFound = -11,
     /// No such zone.
     ZoneNotFound = -14,
     /// The space has no listener.
     ListenerNotFound = -15,
     /// No such partition, placement or plan.
     KeyNotFound = -17,
+    /// No such user.
+    UserNotFound = -18,
     /// A host is not registered, or not ONLINE.
     NoHosts = -2001,
     /// The host, zone or space is there already.
@@ -56,6 +60,8 @@ pub enum ErrorCode {
     ZoneNotEnough = -2011,
     /// The host holds partitions.
     RelatedSpaceExists = -2016,
+    /// The user has another role in that space.
+    ImproperRole = -2030,
     /// No plan could be made.
     BalancerFailure = -2047,
     /// No such job.
@@ -120,6 +126,8 @@ pub enum Write {
     RenameZone(String, String),
     /// `removeListener` or `signOutService`.
     DetachTextSearch,
+    /// Any change to users, roles or sessions.
+    Accounts,
 }
 
 /// One write that was sent to a metad, whether or not it took effect.

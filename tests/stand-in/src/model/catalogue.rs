@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use super::{Job, catch_up::Lag};
+use super::{Accounts, Job, catch_up::Lag};
 use crate::{Addr, Role, VolumeId};
 
 /// Tells one catalogue from another.
@@ -141,6 +141,7 @@ pub(super) struct Catalogue {
     pub last_id: i32,
     pub listener_spaces: BTreeSet<SpaceId>,
     pub has_text_service: bool,
+    pub accounts: Accounts,
 }
 
 impl Catalogue {

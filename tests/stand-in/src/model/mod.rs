@@ -3,6 +3,7 @@
 //! Time moves only in [`Model::advance`], from one event to the next. What metad believes (the
 //! catalogue) is kept apart from what is true (the processes, and the copies on volumes).
 
+mod accounts;
 mod backups;
 mod calls;
 mod catalogue;
@@ -26,6 +27,7 @@ mod stops;
 
 use std::{collections::BTreeMap, time::Duration};
 
+pub use accounts::{Account, Accounts};
 pub use backups::Checkpoint;
 pub use calls::{Call, CallError, ErrorCode, Reply, Write};
 pub use catalogue::{ClusterId, JobId, PartId, Partition, Replica, Space, SpaceId, SpaceSpec};

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClusterId, Model, PartId, Partition, Replica, Space, SpaceId, Trap, catalogue::Catalogue,
-    processes::Volume,
+    Accounts, ClusterId, Model, PartId, Partition, Replica, Space, SpaceId, Trap,
+    catalogue::Catalogue, processes::Volume,
 };
 use crate::{Addr, VolumeId};
 
@@ -20,6 +20,7 @@ struct SavedCatalogue {
     spaces: Vec<SavedSpace>,
     listener_spaces: BTreeSet<SpaceId>,
     has_text_service: bool,
+    accounts: Accounts,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -28,6 +29,7 @@ struct SavedSpace {
     name: String,
     replica_factor: usize,
     zones: Vec<String>,
+    vid_length: Option<i16>,
     placement: Vec<Vec<Host>>,
 }
 
@@ -48,6 +50,7 @@ impl Model {
             name: space.name.clone(),
             replica_factor: space.replica_factor,
             zones: space.zones.clone(),
+            vid_length: space.vid_length,
             placement: space.partitions.iter().map(|part| saved(&part.peers)).collect(),
         };
         let all = SavedCatalogue {
@@ -61,6 +64,7 @@ impl Model {
             spaces: catalogue.spaces.values().map(space).collect(),
             listener_spaces: catalogue.listener_spaces.clone(),
             has_text_service: catalogue.has_text_service,
+            accounts: catalogue.accounts.clone(),
         };
         serde_json::to_string(&all).ok()
     }
@@ -84,8 +88,8 @@ impl Model {
                 ..Partition::default()
             };
             let partitions = (1..).zip(space.placement).map(partition).collect();
-            let SavedSpace { id, name, replica_factor, zones, .. } = space;
-            let (vid_length, partition_bytes) = (Some(32), 1 << 20);
+            let SavedSpace { id, name, replica_factor, zones, vid_length, .. } = space;
+            let partition_bytes = 1 << 20;
             (
                 id,
                 Space {
@@ -107,6 +111,7 @@ impl Model {
             spaces: all.spaces.into_iter().map(space).collect(),
             listener_spaces: all.listener_spaces,
             has_text_service: all.has_text_service,
+            accounts: all.accounts,
             ..Catalogue::default()
         };
         self.volumes.insert(volume.clone(), Volume { cluster: catalogue.id });

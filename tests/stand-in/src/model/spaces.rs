@@ -147,6 +147,7 @@ impl Model {
             let id = model.space_named(name).ok_or(ErrorCode::SpaceNotFound)?.id;
             model.catalogue.spaces.remove(&id);
             model.catalogue.jobs.retain(|_, job| job.space != id);
+            model.accounts_mut().users.values_mut().for_each(|user| _ = user.roles.remove(&id));
             model.scheduler.forget_space(id);
             Ok(())
         })

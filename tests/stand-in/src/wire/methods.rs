@@ -94,7 +94,7 @@ impl Request<'_> {
             "removeListener" => executed(self.model.remove_listeners(metad, first.int()), None),
             "signOutService" => executed(self.model.sign_out_of_text_service(metad), None),
             "runAdminJob" => self.run_admin_job(),
-            _ => Err(Fault::UnknownMethod),
+            _ => self.serve_accounts(method),
         }
     }
 
@@ -140,7 +140,7 @@ impl Request<'_> {
 }
 
 /// Applies `if_exists` or `if_not_exists`.
-fn excuse(reply: Reply<()>, code: ErrorCode, flag: &Value) -> Reply<()> {
+pub(super) fn excuse(reply: Reply<()>, code: ErrorCode, flag: &Value) -> Reply<()> {
     if flag.is_true() && reply == Err(code.into()) { Ok(()) } else { reply }
 }
 
@@ -161,13 +161,13 @@ pub(super) fn respond(reply: Reply<Value>, blank: Value) -> Response {
     Ok(Value::of([(1, code), (2, leader), (3, reply.unwrap_or(blank))]))
 }
 
-fn rows<I: IntoIterator>(reply: Reply<I>, row: impl Fn(I::Item) -> Value) -> Response {
+pub(super) fn rows<I: IntoIterator>(reply: Reply<I>, row: impl Fn(I::Item) -> Value) -> Response {
     let list = reply.map(|items| Value::list(TType::Struct, items.into_iter().map(row)));
     respond(list, Value::List(TType::Struct, Vec::new()))
 }
 
 /// The response to a write, which alone has the leader as field 3.
-fn executed(reply: Reply<()>, space: Option<i32>) -> Response {
+pub(super) fn executed(reply: Reply<()>, space: Option<i32>) -> Response {
     let (code, leader) = outcome(reply.err())?;
     Ok(Value::of([(1, code), (2, Value::of([]).with(1, space)), (3, leader)]))
 }

@@ -2,6 +2,7 @@
 //!
 //! The codec is Apache's, so that it shares no mistake with the client under test.
 
+mod accounts;
 mod admin;
 mod jobs;
 mod methods;

@@ -225,6 +225,15 @@ fn restore() {
 }
 
 #[test]
+fn accounts() {
+    let (c, mut replay) = (&mut Cluster::new(0, 1), Replay::of("accounts"));
+    c.join(0..1);
+    replay.until(c, "sessions");
+    c.accounts_mut().sessions.insert(1_798_556_324_484_306, "app".into());
+    replay.finish(c);
+}
+
+#[test]
 fn damaged_requests_get_an_answer_or_a_closed_connection() {
     let mut rng = fastrand::Rng::with_seed(0);
     let c = &mut Cluster::with_space(0, 3, 6, 3);

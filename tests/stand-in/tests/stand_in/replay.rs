@@ -124,6 +124,9 @@ fn essence(bytes: &[u8], compares: Compares) -> Message {
         "listParts" => blur_parts(payload),
         // The operator asks only whether there are any.
         "listListener" => *payload = Value::Bool(payload.items().is_empty()),
+        "listSessions" => items(payload).iter_mut().for_each(|session| {
+            *session = Value::of([1, 4].map(|id| (id, session.field(id).clone())));
+        }),
         "listServiceClients" => {
             *payload = Value::Bool(matches!(payload, Value::Map(.., all) if all.is_empty()))
         }

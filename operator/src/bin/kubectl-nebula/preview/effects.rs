@@ -174,6 +174,16 @@ impl Projection<'_> {
             | Action::StopJob { .. }
             | Action::RecoverJob { .. }
             | Action::HandOverLeaders { .. } => {}
+            // A forecast has no accounts and declares no space.
+            Action::CreateSpace { .. }
+            | Action::GenerateRootSecret
+            | Action::DeleteRootSecret { .. }
+            | Action::CreateUser { .. }
+            | Action::SetPassword { .. }
+            | Action::DropUser { .. }
+            | Action::GrantRole { .. }
+            | Action::RevokeRole { .. }
+            | Action::EndSessions { .. } => {}
         }
         Ok(0)
     }

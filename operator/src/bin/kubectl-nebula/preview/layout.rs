@@ -193,6 +193,7 @@ impl Layout {
             zones: space.zones.iter().cloned().collect(),
             partitions: self.partitions(space),
             jobs: space.jobs.clone(),
+            vid_length: None,
         };
         let topology = Topology {
             hosts: self.hosts.iter().map(host).collect(),

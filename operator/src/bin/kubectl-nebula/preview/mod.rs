@@ -3,6 +3,7 @@
 //! One pass gives only the next writes, so their effects are applied and the clock is advanced
 //! until the planner has nothing more to do. Nothing here writes to Kubernetes.
 
+mod accounts;
 mod effects;
 mod layout;
 mod projection;
@@ -13,6 +14,7 @@ mod words;
 
 use std::{collections::BTreeSet, time::Duration};
 
+use accounts::{leave_accounts_out, take_root_as_set};
 use anyhow::{Result, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -89,11 +91,15 @@ pub(crate) fn is_refusal(reason: &str) -> bool {
 
 impl Forecast {
     fn ending_with(namespace: &str, name: &str, reasons: &[Reason]) -> Self {
-        // These three rest on facts that the projection makes up or lacks.
+        // These rest on facts that the projection makes up or lacks, or are about accounts.
         let is_told = |reason: &&Reason| {
             !matches!(
                 reason,
-                Reason::MajorityExposed { .. } | Reason::SizeUnknown(_) | Reason::FeaturesOff(_)
+                Reason::MajorityExposed { .. }
+                    | Reason::SizeUnknown(_)
+                    | Reason::FeaturesOff(_)
+                    | Reason::RootOpen(_)
+                    | Reason::MetadOpen
             )
         };
         let mut reasons: Vec<_> = reasons.iter().filter(is_told).collect();
@@ -152,6 +158,7 @@ pub(crate) async fn preview(
     if wanted.spec.paused.take() == Some(true) {
         caveats.push("The cluster is paused. None of this happens until it is resumed.".into());
     }
+    caveats.extend(leave_accounts_out(&mut wanted, live));
     wanted.metadata.uid.get_or_insert_with(|| "planned".into());
     wanted.metadata.creation_timestamp.get_or_insert_with(|| Time(Timestamp::now()));
     let certificates = status.operator.as_ref().and_then(|theirs| theirs.certificates.as_deref());
@@ -180,6 +187,7 @@ pub(crate) async fn preview(
     if let Some(before) = live.and_then(|live| live.parse().ok()) {
         projection::assume_flags(&mut seen, &before.spec, &desired);
     }
+    take_root_as_set(&mut seen);
     // Status has no jobs, so the work that is left is planned anew.
     for debt in &mut std::sync::Arc::make_mut(&mut seen.status).ledger.spaces {
         debt.attempt = None;
@@ -207,7 +215,7 @@ pub(crate) async fn preview(
     Ok(Forecast { caveats, ..forecast })
 }
 
-fn settings(status: &NebulaClusterStatus) -> Settings {
+pub(crate) fn settings(status: &NebulaClusterStatus) -> Settings {
     let Some(operator) = &status.operator else { return Settings::default() };
     Settings {
         cluster_domain: operator.cluster_domain.clone(),

@@ -54,8 +54,9 @@ async fn play(options: &Options) -> Result<()> {
     stage.start_operator(&[])?;
 
     println!("\n1. Create a cluster: 3 storaged over 3 zones, on nodes with room for 26");
-    let cluster =
-        stage.create(&Manifest::with_hosts(3).zones(&ZONES).auto_balance().rotated_logs()).await?;
+    let cluster = stage
+        .create(&Manifest::with_hosts(3).zones(&ZONES).auto_balance().without_notices())
+        .await?;
     narrate(&cluster, cluster.settle_on(3)).await?;
     cluster.create_space("people", 24, 3).await?;
     cluster.create_space("orders", 10, 3).await?;
