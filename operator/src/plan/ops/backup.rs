@@ -1,11 +1,16 @@
 //! Holds the cluster still for one backup at a time, and lets go when that one stops asking.
 
+use nebula_meta_client::proto::JobKind;
+
 use super::planner::Planner;
 use crate::plan::{
     assess::{Storage, jobs::Jobs},
     blocked::BackupWait,
     reason::Reason,
-    rules::{hold_still, same_catalogue},
+    rules::{
+        action::{Action, SpaceRef},
+        hold_still, same_catalogue,
+    },
 };
 
 /// It comes after the other operations, which have the first turn when a hold ends.
@@ -28,6 +33,19 @@ pub(super) fn hold(p: &mut Planner<'_>, storage: Option<&Storage<'_>>, is_changi
     let (backups, holder) = (&p.cluster.seen.backups, p.ledger.backup.clone());
     for backup in backups.iter().filter(|backup| Some(*backup) != holder.as_ref()) {
         p.report(Reason::BackupWaiting { backup: backup.clone(), wait: wait.clone() });
+    }
+}
+
+/// A leader job whose meta leader is gone keeps its state for ever, and a backup would wait for it.
+/// Stopping one is harmless: it moves no data, and metad refuses if it does still run.
+pub(super) fn stop_stalled_leader_jobs(p: &mut Planner<'_>, storage: &Storage<'_>) {
+    if p.seen.backups.is_empty() || p.held_by().is_some() {
+        return;
+    }
+    for jobs in storage.jobs.spaces.iter().filter(|jobs| jobs.stalled_for >= 3) {
+        for job in jobs.live.iter().filter(|job| job.kind() == JobKind::Leaders) {
+            p.act(Action::StopJob { space: SpaceRef::to(jobs.space), job: job.id });
+        }
     }
 }
 

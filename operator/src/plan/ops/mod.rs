@@ -97,6 +97,7 @@ pub(super) fn operate(p: &mut Planner<'_>) -> bool {
     restart::restart_next(p, storage, &template_in_force);
     if let Some(storage) = storage {
         leaders::balance(p, storage, is_rebuilding);
+        backup::stop_stalled_leader_jobs(p, storage);
     }
     budgets::keep(
         p,

@@ -62,6 +62,9 @@ pub(crate) async fn series_go_with_their_cluster(stage: &Stage, cluster: &Cluste
     let label = format!("nebula_cluster=\"{}\"", cluster.name);
     ensure!(stage.metrics().await?.contains(&label), "it has no series to begin with");
     cluster.api::<NebulaCluster>().delete(&cluster.name, &DeleteParams::default()).await?;
+    // A backup outlasts its cluster, and its series last as long as it does.
+    let backups = cluster.api::<nebula_crds::NebulaBackup>();
+    backups.delete("nowhere", &DeleteParams::default()).await?;
     wait_for("its series to go", patience(), || async {
         let metrics = stage.metrics().await?;
         ensure!(!metrics.contains(&label), "{metrics}");

@@ -110,3 +110,12 @@ fn a_space_that_is_dropped_while_it_is_blocked_costs_one_attempt() {
     cluster.take([BackUp, Until(WritesBlocked), DropSpace("orders"), Wait(300)]);
     assert_eq!(cluster.backup_reasons(), ["Complete"]);
 }
+
+#[test]
+fn a_leader_job_that_a_metad_restart_has_orphaned_holds_up_no_backup() {
+    let steps =
+        [DeletePod(Storaged, 0), ScaleGraphd(3), Wait(2), RestartSet(Metad), Wait(40), BackUp];
+    Setup::hosts(4).space("users", 8, 3).then(steps).seed(3634).run().unwrap();
+    let steps = [Scale(6), Wait(26), KillMetads, BackUp, CrashAfter(2), Upgrade(Metad), Wait(24)];
+    Setup::hosts(5).space("orders", 3, 3).auto_balance().then(steps).seed(4485).run().unwrap();
+}
