@@ -117,3 +117,16 @@ pub enum Step {
     #[strum(to_string = "delete")]
     Delete,
 }
+
+impl Ledger {
+    /// Whether the cleanup would take a volume for gone. A cache can lack a claim that is new, so
+    /// that must be read from the API server.
+    pub fn would_forget_a_checkpoint(&self, objects: &crate::facts::Objects) -> bool {
+        let lacks_claim = |member: &Member| {
+            let (component, ordinal) = member.pod();
+            let mut claims = objects.components[component].claims_of(ordinal);
+            !claims.any(|(name, _)| crate::names::is_data_template(name))
+        };
+        self.stage == Stage::Cleaning && self.checkpoints.iter().any(lacks_claim)
+    }
+}

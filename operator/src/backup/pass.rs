@@ -1,6 +1,6 @@
 //! One pass over a NebulaBackup: read, decide, write.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::api::DynamicObject;
@@ -10,8 +10,8 @@ use super::{Decision, Facts, Ledger, Stage, decide, hosts_to_unblock, jobs::Blue
 use crate::{
     desired::text,
     job::{Jobs, Runner},
-    live::{api::ApiError, cache::Key},
-    names::is_object_name,
+    live::{api::ApiError, cache::Key, fold::read_live},
+    names::{Names, is_object_name},
     store::{Cause, Location},
     transfer::{Activity, Context, Object, SLOW_POLL, StatusWriter},
 };
@@ -59,7 +59,12 @@ pub async fn pass(context: &Context, key: &Key) -> Result<Option<Duration>, ApiE
     let jobs = Jobs { api, runner };
     let has_begun = ledger.access.is_some() && is_object_name(&cluster_key.0);
     let states = if has_begun { jobs.read().await? } else { Default::default() };
-    let (objects, link) = (cache.objects(&cluster_key), cache.link(&cluster_key));
+    let (mut objects, link) = (cache.objects(&cluster_key), cache.link(&cluster_key));
+    if ledger.would_forget_a_checkpoint(&objects) {
+        let (namespace, cluster) = cluster_key.clone();
+        let names = Names { namespace, cluster, domain: String::new() };
+        read_live(api, &names, Arc::make_mut(&mut objects)).await?;
+    }
     let linked = cluster.as_ref().zip(link.as_ref());
     let linked =
         linked.filter(|(cluster, link)| cluster.metadata.uid.as_ref() == Some(&link.desired.uid));

@@ -31,7 +31,10 @@ impl World {
             (backup.name.clone(), backup.status.clone(), backup.ledger.clone());
         let jobs =
             backup.jobs.iter().map(|(step, job)| (step.clone(), job.state.clone())).collect();
-        let (is_deleted, objects) = (backup.is_deleted, self.cached_objects());
+        let (is_deleted, mut objects) = (backup.is_deleted, self.cached_objects());
+        if ledger.would_forget_a_checkpoint(&objects) {
+            objects = self.kubernetes.objects.clone();
+        }
         let mut still_blocked = hosts_to_unblock(&ledger, &jobs, &objects);
         still_blocked.retain(|ordinal| !self.unblock(*ordinal, &ledger.spaces));
 

@@ -119,3 +119,9 @@ fn a_leader_job_that_a_metad_restart_has_orphaned_holds_up_no_backup() {
     let steps = [Scale(6), Wait(26), KillMetads, BackUp, CrashAfter(2), Upgrade(Metad), Wait(24)];
     Setup::hosts(5).space("orders", 3, 3).auto_balance().then(steps).seed(4485).run().unwrap();
 }
+
+#[test]
+fn a_cache_that_lacks_a_new_claim_leaves_no_checkpoint_on_it() {
+    let steps = [Scale(9), BackUp, Until(WritesBlocked), Rewind(58), KillJobs, Wait(3)];
+    Setup::hosts(6).space("orders", 3, 3).then(steps).seed(9826).run().unwrap();
+}
