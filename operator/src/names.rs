@@ -1,6 +1,6 @@
 //! Names, labels and annotations. They are stored in clusters, so none may change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nebula_crds::{Component, NebulaClusterSpec};
 
@@ -182,6 +182,32 @@ pub fn ordinal_after(prefix: &str, name: &str) -> Option<u32> {
     let digits = name.strip_prefix(prefix)?.strip_prefix('-')?;
     let ordinal: u16 = digits.parse().ok()?;
     (ordinal.to_string() == digits).then_some(ordinal.into())
+}
+
+/// The cluster, component and ordinal that a pod of that name would have.
+pub fn split_pod_name(pod: &str) -> Option<(&str, Component, u32)> {
+    let (workload, _) = pod.rsplit_once('-')?;
+    let (cluster, component) = workload.rsplit_once('-')?;
+    let ordinal = ordinal_after(workload, pod)?;
+    Some((cluster, Component::named(component)?, ordinal))
+}
+
+/// Such as `0-2,5`.
+pub fn ranges(ordinals: impl IntoIterator<Item = u32>) -> Vec<String> {
+    let sorted = Vec::from_iter(BTreeSet::from_iter(ordinals));
+    let range = |run: &[u32]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    };
+    sorted.chunk_by(|low, high| low + 1 == *high).map(range).collect()
+}
+
+/// Such as `nebula-storaged-3` or `nebula-storaged-[0-2,5]`.
+pub fn pod_ranges(workload: &str, ordinals: impl IntoIterator<Item = u32>) -> String {
+    match ranges(ordinals).join(",") {
+        several if several.contains([',', '-']) => format!("{workload}-[{several}]"),
+        one => format!("{workload}-{one}"),
+    }
 }
 
 /// The claim template of a component's `index`th data volume.

@@ -162,6 +162,7 @@ pub(super) fn cluster_domain(given: Option<&str>) -> String {
 
 pub(super) async fn run(arguments: RunArgs) -> anyhow::Result<()> {
     logs::start(arguments.log_format, arguments.verbosity);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting nebula-operator");
     arguments.ignored.log();
     ensure!(
         arguments.leader_elect_retry_period < arguments.leader_elect_renew_deadline

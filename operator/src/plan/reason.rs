@@ -54,8 +54,11 @@ pub enum Reason {
     WriteRefused { action: String, error: String },
     #[error("could not {action}, and will try again: {error}")]
     Retrying { action: String, error: String },
-    #[error("metad cannot be read, so no host or data is touched: {error}")]
-    MetaUnreachable { error: String, overdue: bool },
+    #[error("{}", match first_start {
+        true => "waiting for metad to start; storaged and graphd then join it".into(),
+        false => format!("metad cannot be read, so no host or data is touched: {error}"),
+    })]
+    MetaUnreachable { error: String, overdue: bool, first_start: bool },
     #[error("TLS cannot be set up: {0}")]
     CertificatesUnusable(String),
     #[error("the operator may not read {0}; grant that in a ClusterRole to turn these on")]

@@ -23,6 +23,7 @@ pub(super) fn findings(reasons: &[Reason], stalled: &[Reason]) -> Vec<Finding> {
         matches!(
             reason,
             Reason::PodsStarting { .. }
+                | Reason::MetaUnreachable { first_start: true, .. }
                 | Reason::PodsLeaving(_)
                 | Reason::Applying(_)
                 | Reason::WaitingForJob { .. }

@@ -20,6 +20,12 @@ const OFFICIAL_THAT_DO_NOT: &str = "--sync-period=0h30m0s --concurrent-nebulaclu
     --logtostderr --log_dir=/logs --vmodule=a=1 --stderrthreshold=2";
 
 #[test]
+fn it_logs_its_version_at_start() {
+    let words = ["starting nebula-operator", env!("CARGO_PKG_VERSION")];
+    run(program(""), "").assert_refused(1, &words);
+}
+
+#[test]
 fn with_no_cluster_it_says_where_it_looked() {
     for arguments in ["", "run", "--kubeconfig=absent"] {
         run(program(arguments), "").assert_refused(1, &[NO_CLUSTER, "KUBECONFIG"]);

@@ -25,7 +25,7 @@ fn each_risky_spec_gets_its_notice_and_no_other() {
         (
             json!({ "storaged": { "config": { "minimum_reserved_bytes": 20_u64 << 30 } } }),
             "VolumeTooSmall",
-            "storaged-data-n-storaged-0",
+            "storaged-data-n-storaged-[0-2]",
         ),
     ];
     for (spec, reason, word) in cases {

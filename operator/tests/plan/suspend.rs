@@ -100,7 +100,7 @@ fn metad_starts_only_if_a_majority_has_its_volume() {
     }
     let mut cluster = Cluster::suspended(json!({}));
     cluster.objects(Metad).claims.retain(|ordinal, _| *ordinal == 1);
-    cluster.assert_says(Degraded, "MetadVolumesMissing", &["n-metad-0, n-metad-2"]);
+    cluster.assert_says(Degraded, "MetadVolumesMissing", &["n-metad-[0,2]"]);
 }
 
 #[test]

@@ -83,12 +83,12 @@ fn a_lone_metad_is_not_stopped_with_the_catalogue_on_it() {
 fn a_cluster_made_again_does_not_start_without_its_data_claims() {
     let two = json!({ "storaged": { "dataVolumeClaims": [claim("10Gi"), claim("10Gi")] } });
     for (edit, left_out) in [
-        (json!({ "storaged": { "dataVolumeClaims": null } }), "storaged-data-n-storaged-0"),
+        (json!({ "storaged": { "dataVolumeClaims": null } }), "storaged-data-n-storaged-[0-2]"),
         (
             json!({ "storaged": { "dataVolumeClaims": [claim("10Gi")] } }),
-            "storaged-data-1-n-storaged-0",
+            "storaged-data-1-n-storaged-[0-2]",
         ),
-        (json!({ "metad": { "dataVolumeClaim": null } }), "metad-data-n-metad-0"),
+        (json!({ "metad": { "dataVolumeClaim": null } }), "metad-data-n-metad-[0-2]"),
     ] {
         let mut cluster = Cluster::running(two.clone(), 3);
         for component in [Metad, Storaged] {

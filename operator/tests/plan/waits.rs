@@ -8,7 +8,10 @@ use nebula_crds::{
 };
 use nebula_operator::{
     facts::PodState,
-    plan::{Action, Reason},
+    plan::{
+        Action, Reason,
+        Severity::{Degraded, Progressing},
+    },
     report,
 };
 use serde_json::json;
@@ -50,6 +53,19 @@ fn a_wait_with_no_progress_turns_degraded() {
         cluster.wait(Duration::from_mins(1));
         assert_eq!(severity(&mut cluster, reason), "Degraded", "{reason}");
     }
+}
+
+#[test]
+fn a_first_start_does_not_sound_like_a_fault_until_it_is_overdue() {
+    let mut new = Cluster::applied(json!({}));
+    new.assert_says(Progressing, "MetaUnreachable", &["waiting for metad to start"]);
+    new.wait(Duration::from_mins(5));
+    new.assert_says(Degraded, "MetaUnreachable", &["cannot be read", "no metad runs"]);
+
+    let mut old = Cluster::running(json!({}), 3);
+    old.lose_metad();
+    (0..3).for_each(|ordinal| old.pod(Metad, ordinal).ready = false);
+    old.assert_says(Progressing, "MetaUnreachable", &["cannot be read", "no answer"]);
 }
 
 #[test]

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use kube::{Client, api::DynamicObject};
-use nebula_crds::Component;
 use nebula_operator::{
     live::{
         api::{Api, ApiError, cluster_path},
@@ -158,12 +157,4 @@ impl Kubernetes {
             anyhow!("namespace {namespace} has no NebulaCluster; try `kubectl nebula status -A`")
         })
     }
-}
-
-/// The cluster, component and ordinal that a pod of that name would have.
-pub(crate) fn split_pod_name(pod: &str) -> Option<(&str, Component, u32)> {
-    let (workload, _) = pod.rsplit_once('-')?;
-    let (cluster, component) = workload.rsplit_once('-')?;
-    let ordinal = nebula_operator::names::ordinal_after(workload, pod)?;
-    Some((cluster, Component::named(component)?, ordinal))
 }

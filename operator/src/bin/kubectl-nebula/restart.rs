@@ -9,14 +9,14 @@ use nebula_operator::{
     facts::Objects,
     kind::Kind,
     live::{api::collection, fold::read_kind},
-    names::annotation,
+    names::{annotation, split_pod_name},
 };
 use serde_json::json;
 
 use crate::{
     Exit,
     confirm::{self, Consent},
-    kubernetes::{Cluster, Kubernetes, object_name, split_pod_name},
+    kubernetes::{Cluster, Kubernetes, object_name},
     preview::preview,
     wait::Replaced,
 };

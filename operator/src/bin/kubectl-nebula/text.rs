@@ -1,15 +1,10 @@
 //! Text that fits a terminal.
 
-use std::{
-    collections::BTreeSet,
-    io::{IsTerminal, Write},
-};
+use std::io::{IsTerminal, Write};
 
 use anyhow::Result;
 use nebula_crds::Finding;
 use serde::Serialize;
-
-use crate::kubernetes::split_pod_name;
 
 pub(crate) const WIDTH: usize = 100;
 pub(crate) const ERASE_LINE: &str = "\r\x1b[K";
@@ -73,11 +68,7 @@ impl Page {
                 "Progressing" => ('>', Colour::Yellow),
                 _ => ('-', Colour::Dim),
             };
-            self.paragraph(
-                &format!("{mark} {}: ", finding.reason),
-                Some(colour),
-                &fold_pods(&finding.message),
-            );
+            self.paragraph(&format!("{mark} {}: ", finding.reason), Some(colour), &finding.message);
         }
     }
 
@@ -154,57 +145,4 @@ pub(crate) fn bar(part: u32, whole: u32, cells: usize) -> String {
 
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Such as `0-2,5`.
-pub(crate) fn ranges(ordinals: impl IntoIterator<Item = u32>) -> Vec<String> {
-    let sorted = Vec::from_iter(BTreeSet::from_iter(ordinals));
-    let range = |run: &[u32]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    };
-    sorted.chunk_by(|low, high| low + 1 == *high).map(range).collect()
-}
-
-/// Such as `nebula-storaged-3` or `nebula-storaged-[0-2,5]`.
-pub(crate) fn pod_ranges(workload: &str, ordinals: impl IntoIterator<Item = u32>) -> String {
-    match ranges(ordinals).join(",") {
-        several if several.contains([',', '-']) => format!("{workload}-[{several}]"),
-        one => format!("{workload}-{one}"),
-    }
-}
-
-/// Writes each list of one workload's pods in a message as ranges.
-fn fold_pods(message: &str) -> String {
-    fn pod(word: &str) -> Option<(&str, u32, &str)> {
-        let name = word.trim_end_matches([',', ';', ':', '.']);
-        let (_, _, ordinal) = split_pod_name(name)?;
-        Some((name.rsplit_once('-')?.0, ordinal, &word[name.len()..]))
-    }
-    let words: Vec<_> = message.split(' ').collect();
-    let lists = words.chunk_by(|word, next| {
-        pod(word).zip(pod(next)).is_some_and(|(one, other)| one.2 == "," && one.0 == other.0)
-    });
-    let fold = |list: &[&str]| match list.last().and_then(|word| pod(word)) {
-        Some((workload, _, punctuation)) => {
-            pod_ranges(workload, list.iter().filter_map(|word| Some(pod(word)?.1))) + punctuation
-        }
-        None => list.concat(),
-    };
-    lists.map(fold).collect::<Vec<_>>().join(" ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lists_of_pods_become_ranges() {
-        let message =
-            "for a-graphd-1, a-graphd-2, a-graphd-4; a-metad-0, b-metad-1 and zone-1, zone-2";
-        assert_eq!(
-            fold_pods(message),
-            "for a-graphd-[1-2,4]; a-metad-0, b-metad-1 and zone-1, zone-2"
-        );
-    }
 }

@@ -88,6 +88,14 @@ impl<'a> Cluster<'a> {
         self.is_overdue("meta unreachable")
     }
 
+    /// Whether metad is unreadable only because the cluster is new. Once a metad is up and still
+    /// does not answer, or the start takes too long, the user needs to see the error.
+    pub(crate) fn metad_is_starting_for_the_first_time(&self) -> bool {
+        self.seen.status.meta_leader.is_none()
+            && !self.objects(Component::Metad).pods.values().any(|pod| pod.daemon_is_up())
+            && !self.metad_is_overdue()
+    }
+
     pub(crate) fn catalogue(&self) -> Option<&'a Catalogue> {
         self.seen.meta.as_ref().ok()
     }

@@ -18,6 +18,7 @@ pub(crate) fn trusted_catalogue<'a>(cluster: &Cluster<'a>) -> Result<&'a Catalog
     let catalogue = cluster.seen.meta.as_ref().map_err(|error| Reason::MetaUnreachable {
         error: error.clone(),
         overdue: cluster.metad_is_overdue(),
+        first_start: cluster.metad_is_starting_for_the_first_time(),
     })?;
     let objects = cluster.objects(Storaged);
     let may_hold_data = |ordinal: u32| {

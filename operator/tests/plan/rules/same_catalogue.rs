@@ -45,5 +45,5 @@ fn no_host_is_removed_on_the_word_of_such_a_metad() {
     );
     let mut cluster = drained();
     forget_everything(&mut cluster);
-    cluster.assert_says(Degraded, "CatalogueMismatch", &["n-storaged-0"]);
+    cluster.assert_says(Degraded, "CatalogueMismatch", &["n-storaged-[0-3]"]);
 }

@@ -35,9 +35,7 @@ async fn stuck_at_26_of_30_is_foreseen_explained_alerted_and_resolved() -> Resul
     user.run("scale nebula --storaged 30 --yes --wait --timeout 1s", 4, &["is not Ready yet"])
         .await?;
     cluster.wait_pods(26, 30).await?;
-    cluster
-        .wait_reason("NoRoom", &["storaged-26", "storaged-27", "storaged-28", "storaged-29"])
-        .await?;
+    cluster.wait_reason("NoRoom", &["storaged-[26-29]"]).await?;
     user.run("status nebula", 4, &["Progressing", "NoRoom"]).await?;
 
     let told = telemetry::logged(&stage, "NoRoom")?;

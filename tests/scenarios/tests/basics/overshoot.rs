@@ -1,8 +1,8 @@
 //! The main job: more storaged are asked for than fit, and then fewer.
 
 use anyhow::{Result, ensure};
-use kube::ResourceExt;
 use nebula_crds::Component::Storaged;
+use nebula_operator::names::pod_ranges;
 use nebula_scenarios::{Cluster, Manifest, Stage, is_up};
 
 pub(crate) async fn with_two_spaces(stage: &Stage, manifest: Manifest) -> Result<Cluster> {
@@ -27,10 +27,9 @@ pub(crate) async fn overshoot(
     cluster.scale(wanted).await?;
     cluster.wait_pods(room as usize, wanted as usize).await?;
     let pods = cluster.pods(Storaged).await?;
-    let pending: Vec<_> =
-        pods.values().filter(|pod| !is_up(pod)).map(ResourceExt::name_any).collect();
-    let named = pending.iter().take(6).map(String::as_str);
-    cluster.wait_reason("NoRoom", &named.chain(["Insufficient cpu"]).collect::<Vec<_>>()).await?;
+    let pending = pods.iter().filter(|(_, pod)| !is_up(pod)).map(|(ordinal, _)| *ordinal);
+    let named = pod_ranges("nebula-storaged", pending);
+    cluster.wait_reason("NoRoom", &[&named, "Insufficient cpu"]).await?;
     let status = cluster.status().await?;
     ensure!(!status.is("Ready") && status.is("Progressing"), "{:#?}", status.conditions);
 

@@ -279,8 +279,7 @@ pub(crate) async fn of_busy_clusters(stage: &mut Stage, mut old: impl Predecesso
     let pods = (pod_uids(&scaling).await?, pod_uids(&rolling).await?);
     let (claims, stops) = (claim_uids(&rolling).await?, rolling.model(|model| model.stops().len()));
 
-    let leftovers =
-        "scaling-storaged-3, scaling-storaged-4, scaling-storaged-5, scaling-storaged-6";
+    let leftovers = "scaling-storaged-[3-6]";
     let to_scale = ["scale storaged from 6 to 3", leftovers];
     let to_roll = ["update of 2 storaged pods", "update of 1 graphd pods"];
     only_observe(stage, [(&scaling, &to_scale), (&rolling, &to_roll)]).await?;

@@ -83,7 +83,7 @@ async fn crashing_sidecars_open_no_budget_and_can_be_rolled_away(stage: &Stage) 
     for ordinal in 0..3 {
         cluster.patch::<Pod>(&cluster.pod_name(Storaged, ordinal), crash.clone()).await?;
     }
-    let pods = "sidecars-storaged-0, sidecars-storaged-1, sidecars-storaged-2";
+    let pods = "sidecars-storaged-[0-2]";
     cluster.wait_reason("SidecarCrashing", &[pods, "shipper exited with status 1"]).await?;
     cluster.wait_budget(Storaged, 2, 0).await?;
     ensure!(cluster.status().await?.is("Available"));

@@ -52,7 +52,7 @@ async fn without_a_majority(stage: &Stage) -> Result<()> {
     let before = scene.footprint().await?;
     (0..2).for_each(|ordinal| scene.start_crash_loop(Metad, ordinal));
     scene.wait_reason("MetaUnreachable", &[]).await?;
-    scene.wait_degraded("PodsCrashing", &["nebula-metad-0", "nebula-metad-1"]).await?;
+    scene.wait_degraded("PodsCrashing", &["nebula-metad-[0-1]"]).await?;
 
     scene.scale(3).await?;
     scene.ensure_left_alone(&before).await?;
@@ -68,7 +68,7 @@ async fn fresh_beside_old_volumes(stage: &Stage) -> Result<()> {
     let claims = scene.api::<PersistentVolumeClaim>();
     claims.delete("metad-data-nebula-metad-0", &Default::default()).await?;
     scene.delete_pod(Metad, 0).await?;
-    let words = ["nebula-storaged-0", "nebula-storaged-3", "Restore metad's volumes"];
+    let words = ["nebula-storaged-[0-3]", "Restore metad's volumes"];
     scene.wait_degraded("CatalogueMismatch", &words).await?;
 
     scene.scale(3).await?;

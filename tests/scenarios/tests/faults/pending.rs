@@ -23,7 +23,7 @@ async fn two_pending<'a>(stage: &'a Stage, name: &str) -> Result<Scene<'a>> {
     let (scene, _) = Scene::with_people(stage, name, manifest).await?;
     scene.close_nodes().await?;
     scene.scale(5).await?;
-    scene.wait_reason("NoRoom", &["nebula-storaged-3", "nebula-storaged-4"]).await?;
+    scene.wait_reason("NoRoom", &["nebula-storaged-[3-4]"]).await?;
     Ok(scene)
 }
 

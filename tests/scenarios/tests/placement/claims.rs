@@ -42,7 +42,7 @@ pub(crate) async fn only_unused_claims_are_released(stage: &Stage) -> Result<()>
     .await?;
     stage.local.make_unpullable(image);
     pool.scale(3).await?;
-    pool.wait_reason("ImagePullFailed", &["tied-storaged-2"]).await?;
+    pool.wait_reason("ImagePullFailed", &["tied-storaged-[1-2]"]).await?;
     let mut before = Vec::new();
     for ordinal in 0..3 {
         before.push(volumes(&pool, ordinal).await?);
@@ -57,7 +57,7 @@ pub(crate) async fn only_unused_claims_are_released(stage: &Stage) -> Result<()>
     stage.local.make_pullable(image);
     stage.local.end_crash_loop(&pool.namespace, "tied-storaged-1");
     pool.wait_up(Storaged, NEVER_STARTED).await?;
-    let words = ["tied-storaged-0, tied-storaged-1", "bring those nodes back"];
+    let words = ["tied-storaged-[0-1]", "bring those nodes back"];
     pool.wait_reason("VolumeNodeUnavailable", &words).await?;
 
     stage.local.uncordon("tied-a").await?;

@@ -27,7 +27,7 @@ async fn lost_majority(pool: &Pool<'_>) -> Error {
 }
 
 async fn go_and_return(pool: &Pool<'_>) -> Result<()> {
-    let (local, offline) = (&pool.stage.local, ["nebula-storaged-1, nebula-storaged-4"]);
+    let (local, offline) = (&pool.stage.local, ["nebula-storaged-[1,4]"]);
     for node in DOOMED {
         local.fail_node(&format!("nebula-{node}")).await?;
     }

@@ -69,7 +69,7 @@ async fn a_current_pod_waits_for_a_new_node(stage: &Stage) -> Result<()> {
 async fn a_misspelt_storage_class_is_corrected(stage: &Stage) -> Result<()> {
     let pool = Pool::new(stage, "misspelt", &[("a", 2)]).await?;
     pool.create(Manifest::with_hosts(2).spec(storage_class("standrad"))).await?;
-    let words = ["misspelt-storaged-0", "misspelt-storaged-1", "`standrad`", "storageClassName"];
+    let words = ["misspelt-storaged-[0-1]", "`standrad`", "storageClassName"];
     pool.wait_reason("UnknownStorageClass", &words).await?;
     ensure!(pool.status().await?.is("Degraded"));
 

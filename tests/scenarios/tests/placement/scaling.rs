@@ -35,7 +35,7 @@ async fn a_scale_in_ends_though_the_leaving_claims_are_missing() -> Result<()> {
     let stage = Stage::with_room(4).await?;
     let cluster = with_two_spaces(&stage, Manifest::with_hosts(4)).await?;
     cluster.scale(6).await?;
-    cluster.wait_reason("NoRoom", &["nebula-storaged-4", "nebula-storaged-5"]).await?;
+    cluster.wait_reason("NoRoom", &["nebula-storaged-[4-5]"]).await?;
 
     cluster.edit(json!({ "paused": true })).await?;
     cluster.wait_reason("Paused", &[]).await?;

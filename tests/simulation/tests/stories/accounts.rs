@@ -37,7 +37,7 @@ fn accounts_end_as_declared_whichever_write_goes_wrong() {
 fn a_space_waits_for_a_scale_in_and_no_data_of_it_moves() {
     let mut cluster = Setup::hosts(5).space("orders", 10, 3).start();
     cluster.take([Scale(3), Declare(None), Until(DataMoves)]);
-    assert!(finding(&cluster, "CreatingSpaces").contains("g-storaged-3, g-storaged-4 to leave"));
+    assert!(finding(&cluster, "CreatingSpaces").contains("g-storaged-[3-4] to leave"));
     let actions = cluster.settle().new_actions();
     let mut moved = actions.iter().filter_map(|action| match action {
         Action::MoveData { space, .. } => Some(&space.name),

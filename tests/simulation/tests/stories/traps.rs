@@ -45,7 +45,7 @@ fn a_fresh_metad_beside_old_volumes_is_not_believed() {
 
     cluster.take([WipeMetads, DeletePod(Storaged, 0), Wait(60), Scale(3)]).settle();
 
-    assert!(finding(&cluster, "CatalogueMismatch").contains("g-storaged-3"));
+    assert!(finding(&cluster, "CatalogueMismatch").contains("g-storaged-[0-3]"));
     assert!(!cluster.new_actions().iter().any(removes));
     assert_eq!((cluster.state().hosts.len(), cluster.state().claims.len()), (0, 4));
     assert_eq!(traps(&cluster), [&Trap::CatalogueReplaced]);

@@ -3,12 +3,13 @@
 use nebula_crds::Component::{self, Storaged};
 use nebula_operator::{
     desired::Desired,
+    names::pod_ranges,
     plan::{Action, List, PodRef, TemplateChange, Why},
     report::describe,
 };
 use serde::Serialize;
 
-use crate::text::{counted, pod_ranges};
+use crate::text::counted;
 
 /// Actions of one kind that follow each other.
 #[derive(Serialize)]

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use nebula_operator::names::ranges;
 
 use super::report::{ComponentRow, HostRow, Report};
 use crate::{
-    text::{Cell, Colour, Page, bar, counted, ranges},
+    text::{Cell, Colour, Page, bar, counted},
     wait::progress,
 };
 
