@@ -17,20 +17,16 @@ const OF_BACKUPS: &str = "\
 [Backups](backup.md) shows their use.
 ";
 
-/// The page's sections so far, each with the fields that it describes.
+/// The page's sections so far, each with its title and its table.
 #[derive(Default)]
-struct Page(Vec<(String, Value, String)>);
+struct Page(Vec<(String, String)>);
 
 impl Page {
-    /// Returns the section that describes these fields. Equal ones share a section.
+    /// Adds the section of an object, and returns its title. Objects of one type do not share a
+    /// section, because its title would name only one of them.
     fn section(&mut self, path: &str, schema: &Value) -> String {
-        if let Some((title, ..)) =
-            self.0.iter().find(|(_, fields, _)| *fields == schema["properties"])
-        {
-            return title.clone();
-        }
         let index = self.0.len();
-        self.0.push((path.into(), schema["properties"].clone(), String::new()));
+        self.0.push((path.into(), String::new()));
         let mut table = "| Field | Type | Meaning |\n| --- | --- | --- |\n".to_owned();
         for (name, field) in schema["properties"].as_object().into_iter().flatten() {
             let is_required = schema["required"]
@@ -41,14 +37,20 @@ impl Page {
             let meaning = field["description"].as_str().unwrap_or_default().replace('\n', " ");
             table += &format!("| `{name}` | {kind}{required} | {meaning} |\n");
         }
-        self.0[index].2 = table;
+        self.0[index].1 = table;
         path.into()
     }
 
     fn kind(&mut self, path: &str, field: &Value) -> String {
         let is_kubernetes = path.ends_with(".tolerations") || path.ends_with(".imagePullSecrets");
         if let Some(values) = field["enum"].as_array() {
-            values.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" or ")
+            // The empty text is accepted as "not set".
+            values
+                .iter()
+                .filter_map(Value::as_str)
+                .filter(|it| !it.is_empty())
+                .collect::<Vec<_>>()
+                .join(" or ")
         } else if field["items"].is_object() {
             format!("list of {}", self.kind(path, &field["items"]))
         } else if field["additionalProperties"].is_object() {
@@ -70,7 +72,7 @@ fn check(file: &str, introduction: &str, crds: &[Value], prefix: fn(&Value) -> S
         let roots = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
         page.section(&(prefix(crd) + root), &roots[root]);
     }
-    let sections = page.0.iter().map(|(title, _, table)| format!("\n## {title}\n\n{table}"));
+    let sections = page.0.iter().map(|(title, table)| format!("\n## {title}\n\n{table}"));
     let text = introduction.to_owned() + &sections.collect::<String>();
     let path = format!("{}/../docs/{file}", env!("CARGO_MANIFEST_DIR"));
     if std::env::var_os("NEBULA_REGENERATE").is_some() {
