@@ -1,4 +1,7 @@
 //! `NebulaCluster` and the resources of its backups: types, defaults, validation and CRDs. No I/O.
+//!
+//! The public items stay compatible between releases. Structs and enums gain fields and variants as
+//! the API does, so build them from `Default` or by deserializing, and match with a wildcard.
 
 mod accounts;
 mod addons;

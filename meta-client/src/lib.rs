@@ -3,6 +3,9 @@
 //! ```text
 //! Client --gRPC--> Gateway --framed binary Thrift, HTTP--> metad, storaged, graphd
 //! ```
+//!
+//! The public items stay compatible between releases. Structs and enums gain fields and variants as
+//! the API does, so build them from `Default`, and match with a wildcard.
 
 mod client;
 mod failure;

@@ -10,7 +10,8 @@
 //! `render`, `plan`, `report`, `pass`, `live`, `store`, `job`, `transfer`, `backup`, `restore`,
 //! `schedule`, `controller`, `cli`.
 //!
-//! The library exists for this workspace's programs and tests. It is not an API.
+//! The library exists for this crate's two programs and the tests. It is not an API, and any
+//! release may change it. Build on `nebula-crds` and `nebula-meta-client`, which stay compatible.
 
 #![allow(missing_docs, reason = "nothing here is public beyond the workspace")]
 

@@ -89,6 +89,10 @@ impl Site {
 
     /// Runs the program with the installed Deployment's arguments, environment and identity.
     pub(crate) async fn run_deployment(&mut self) -> Result<()> {
+        self.run_deployment_with(Path::new(PROGRAM)).await
+    }
+
+    pub(crate) async fn run_deployment_with(&mut self, program: &Path) -> Result<()> {
         let deployments = Api::<Deployment>::namespaced(self.local.client(), OPERATOR_NAMESPACE);
         let deployment = deployments.get("nebula-operator").await?;
         let pod = deployment.spec.and_then(|spec| spec.template.spec).context("no pod")?;
@@ -97,7 +101,7 @@ impl Site {
             self.local.service_account_kubeconfig(OPERATOR_NAMESPACE, &account).await?;
         let container = &pod.containers[0];
         let variables = container.env.iter().flatten();
-        let mut command = std::process::Command::new(PROGRAM);
+        let mut command = std::process::Command::new(program);
         command.env_clear().env("KUBECONFIG", kubeconfig);
         command.envs(variables.filter_map(|each| Some((&each.name, each.value.as_ref()?))));
         command.args(container.args.iter().flatten()).args(FREE_PORTS);
