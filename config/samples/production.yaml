@@ -1,5 +1,5 @@
-# Survives the loss of a zone, for spaces with replica_factor = 3. Put your own zones in zone_list,
-# and use a StorageClass whose volumeBindingMode is WaitForFirstConsumer.
+# Meets the checklist in docs/production.md, and survives the loss of a zone. Put in your own zones,
+# sizes and bucket, and create the Secrets `app` and `s3-keys` first.
 apiVersion: apps.nebula-graph.io/v1alpha1
 kind: NebulaCluster
 metadata:
@@ -11,7 +11,13 @@ spec:
   imagePullPolicy: IfNotPresent
   enableAutoFailover: true
   # root's password is generated into the Secret nebula-root.
-  auth: {}
+  auth:
+    users:
+      - name: app
+        passwordSecret: {name: app, key: password}
+        roles: [{space: orders, role: DBA}]
+  spaces:
+    - {name: orders, partitions: 60, replicaFactor: 3, vidType: FIXED_STRING(32)}
   # Only graphd's query port stays open to other pods. metad's would hand out the password hashes.
   networkPolicy: {}
   topologySpreadConstraints:
@@ -53,3 +59,17 @@ spec:
       - resources:
           requests:
             storage: 100Gi
+---
+apiVersion: apps.nebula-graph.io/v1alpha1
+kind: NebulaCronBackup
+metadata:
+  name: nightly
+spec:
+  schedule: "0 3 * * *"
+  # Two weeks.
+  maxReservedTime: 336h
+  backupTemplate:
+    cleanBackupData: true
+    config:
+      clusterName: nebula
+      s3: {bucket: my-backups/graph, region: eu-west-1, secretName: s3-keys}

@@ -1,6 +1,6 @@
 //! The program of the backup Jobs beside rclone and restic, on checkpoints of real daemons.
 //!
-//! docs/backup.md says how to run this, and has the figures.
+//! docs/performance.md says how to run this, and has the figures.
 
 mod blocking;
 mod copying;

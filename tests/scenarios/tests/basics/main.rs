@@ -2,6 +2,7 @@
 
 mod costs;
 mod lifecycle;
+mod links;
 mod manual;
 mod overshoot;
 mod scaling;

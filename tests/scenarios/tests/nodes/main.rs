@@ -17,6 +17,7 @@ mod operator_images;
 mod restarts;
 mod scaling;
 mod site;
+mod tasks;
 
 use std::{process::ExitCode, time::Instant};
 
@@ -30,7 +31,7 @@ use crate::site::Site;
 
 type Story = fn(&mut Site) -> LocalBoxFuture<'_, Result<()>>;
 
-const STORIES: [(&str, Story); 9] = [
+const STORIES: [(&str, Story); 11] = [
     ("readme", |site| install::the_readme_works_as_written(site).boxed_local()),
     ("upgrade", |site| install::an_upgrade_restarts_no_pod(site).boxed_local()),
     ("scaling-plain", |site| scaling::past_the_room_and_back(site, &[]).boxed_local()),
@@ -39,6 +40,8 @@ const STORIES: [(&str, Story); 9] = [
     ("hardened", |site| hardened::tls_logs_and_suspend_when_restricted(site).boxed_local()),
     ("accounts", |site| accounts::users_sign_in_as_declared(site).boxed_local()),
     ("backups", |site| backups::a_lost_namespace_is_restored_elsewhere(site).boxed_local()),
+    ("tasks-pods", |site| tasks::those_on_pods_work_as_written(site).boxed_local()),
+    ("tasks-data", |site| tasks::those_on_data_work_as_written(site).boxed_local()),
     ("node-loss", |site| node_loss::one_node_returns_and_one_does_not(site).boxed_local()),
 ];
 

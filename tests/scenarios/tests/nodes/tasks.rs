@@ -1,0 +1,116 @@
+//! The commands of the manual's task pages, read from the pages and run in their order.
+
+use std::{fs, time::Instant};
+
+use anyhow::{Context, Result, ensure};
+use nebula_local_cluster::{NETWORK_STORAGE_CLASS, real_nodes::BRIDGE_ADDRESS};
+use nebula_scenarios::{Bucket, Data, Manifest};
+use serde_json::json;
+
+use crate::{
+    clients::{connect, fill},
+    operator_images::workspace,
+    site::{Site, claim, manifest},
+};
+
+/// A page, and what its commands must print.
+type Task = (&'static str, &'static [&'static str]);
+
+const ON_PODS: [Task; 4] = [
+    ("scaling", &["Draining: emptying nebula-storaged-[3-4]", "nebula scaled"]),
+    ("updates", &["restart nebula-storaged-1", "default/nebula is Ready"]),
+    ("configuration", &["nebula patched"]),
+    ("node-maintenance", &["pod/nebula-storaged-0 evicted", "uncordoned"]),
+];
+const ON_DATA: [Task; 5] = [
+    ("volumes", &["200Gi"]),
+    ("suspend", &["condition met"]),
+    ("failover", &["Rebuilding", "default/nebula is Ready"]),
+    ("accounts", &["Empty set", "secret/app configured"]),
+    ("backup", &["Complete: ", "\"people\""]),
+];
+
+/// The cluster that the pages assume, as a user of the README would have it.
+fn three_hosts() -> Manifest {
+    // A drained pod can start on another node only if its volumes can follow it.
+    let movable = claim(NETWORK_STORAGE_CLASS);
+    manifest(3).spec(json!({
+        "auth": {},
+        "metad": { "dataVolumeClaim": movable },
+        "storaged": { "dataVolumeClaims": [movable], "logVolumeClaim": null },
+    }))
+}
+
+pub(crate) async fn those_on_pods_work_as_written(site: &mut Site) -> Result<()> {
+    follow_pages(site, &ON_PODS, "").await.map(drop)
+}
+
+pub(crate) async fn those_on_data_work_as_written(site: &mut Site) -> Result<()> {
+    let bucket = Bucket::start(site.nodes.folder(), (BRIDGE_ADDRESS, 9001).into(), None).await?;
+    let data = follow_pages(site, &ON_DATA, &bucket.endpoint).await?;
+    let restored = site.watch_named("recovered");
+    restored.settle_on(3, &Data { keys: connect(&restored, 3).await?, ..data }).await?;
+    site.run("kubectl delete nebularestores,nebulabackups --all --timeout 2m").await.map(drop)
+}
+
+/// A page that fails does not keep the later ones from being tried. Every row is read back after each.
+async fn follow_pages(site: &mut Site, tasks: &[Task], endpoint: &str) -> Result<Data> {
+    site.namespace = "default".into();
+    let real = site.create(three_hosts()).await?;
+    let data = fill(&real, 3).await?;
+    let mut failed = Vec::new();
+    for (page, words) in tasks {
+        let start = Instant::now();
+        if let Err(error) = follow(site, page, words, endpoint).await {
+            println!("{page}.md failed: {error:#}");
+            failed.push(page);
+        }
+        real.settle_on(3, &data).await.context(*page)?;
+        println!("{page}.md took {} s", start.elapsed().as_secs());
+    }
+    ensure!(failed.is_empty(), "the commands of {failed:?} do not work as written");
+    Ok(data)
+}
+
+async fn follow(site: &Site, page: &str, words: &[&str], endpoint: &str) -> Result<()> {
+    let text = fs::read_to_string(workspace().join(format!("docs/{page}.md")))?;
+    // The store is ours, in place of the one at Amazon that the page shows.
+    let (bucket, access_key, secret_key) = (Bucket::NAME, Bucket::ACCESS_KEY, Bucket::SECRET_KEY);
+    let text = text
+        .replace("my-backups/graph --region eu-west-1", &format!("{bucket} --endpoint {endpoint}"))
+        .replace(
+            "my-backups/graph, region: eu-west-1",
+            &format!("{bucket}, endpoint: '{endpoint}'"),
+        );
+    ensure!(!text.contains("my-backups"), "the page names a store in a new way");
+
+    // A manifest whose first line is a comment is a file of that name.
+    let folder = tempfile::tempdir()?;
+    for manifest in blocks(&text, "yaml") {
+        if let Some((name, _)) = manifest.strip_prefix("# ").and_then(|it| it.split_once('\n')) {
+            fs::write(folder.path().join(name), manifest)?;
+        }
+    }
+    // Nobody is here to answer the plugin's question, or to end a wait that would last for hours.
+    let commands = blocks(&text, "sh").map(|block| format!("{block}\n")).collect::<String>();
+    let commands = commands.replace(" --wait\n", " --wait --yes\n");
+    ensure!(!commands.is_empty(), "the page has no commands");
+    fs::write(folder.path().join("page.sh"), commands)?;
+    let output = site
+        .run(&format!(
+            "cd '{}'; ACCESS_KEY='{access_key}' SECRET_KEY='{secret_key}' timeout 10m bash -e page.sh",
+            folder.path().display()
+        ))
+        .await?;
+    println!("{output}");
+    for word in words {
+        ensure!(output.contains(word), "nothing printed `{word}`");
+    }
+    Ok(())
+}
+
+/// The code blocks of one language, except for those indented in a list.
+fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    let fenced = page.split("\n```").skip(1).step_by(2);
+    fenced.filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+}
