@@ -17,7 +17,7 @@ use crate::{
 type Task = (&'static str, &'static [&'static str]);
 
 const ON_PODS: [Task; 4] = [
-    ("scaling", &["Draining: emptying nebula-storaged-[3-4]", "nebula scaled"]),
+    ("scaling", &["unregister nebula-storaged-[3-4]", "nebula scaled"]),
     ("updates", &["restart nebula-storaged-1", "default/nebula is Ready"]),
     ("configuration", &["nebula patched"]),
     ("node-maintenance", &["pod/nebula-storaged-0 evicted", "uncordoned"]),
@@ -25,7 +25,7 @@ const ON_PODS: [Task; 4] = [
 const ON_DATA: [Task; 5] = [
     ("volumes", &["200Gi"]),
     ("suspend", &["condition met"]),
-    ("failover", &["Rebuilding", "default/nebula is Ready"]),
+    ("failover", &["rebuild nebula-storaged-1", "default/nebula is Ready"]),
     ("accounts", &["Empty set", "secret/app configured"]),
     ("backup", &["Complete: ", "\"people\""]),
 ];
