@@ -10,6 +10,166 @@ metadata:
   annotations:
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+  name: nebulaautoscalers.autoscaling.nebula-graph.io
+spec:
+  group: autoscaling.nebula-graph.io
+  names:
+    kind: NebulaAutoscaler
+    plural: nebulaautoscalers
+    shortNames:
+    - na
+    singular: nebulaautoscaler
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.nebulaClusterRef.name
+      name: REFERENCE
+      type: string
+    - jsonPath: .spec.graphdPolicy.minReplicas
+      name: MIN-REPLICAS
+      type: string
+    - jsonPath: .spec.graphdPolicy.maxReplicas
+      name: MAX-REPLICAS
+      type: string
+    - jsonPath: .status.graphdStatus.currentReplicas
+      name: CURRENT-REPLICAS
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Active")].status
+      name: ACTIVE
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="AbleToScale")].status
+      name: ABLETOSCALE
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Limited")].status
+      name: LIMITED
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: READY
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: AGE
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: REASON
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Scales a NebulaCluster's graphd with its load, through a HorizontalPodAutoscaler.
+        properties:
+          spec:
+            description: Which cluster's graphd is scaled, and how.
+            properties:
+              graphdPolicy:
+                description: The limits and targets of graphd.
+                properties:
+                  behavior:
+                    description: How fast the count may change, as in `autoscaling/v2`.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  maxReplicas:
+                    description: The most pods, up to 1000.
+                    format: int32
+                    type: integer
+                  metrics:
+                    description: "The targets, as `autoscaling/v2` metrics. Default: 80% of the requested CPU."
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  minReplicas:
+                    description: "The fewest pods. Default: 1. A cluster in `ha-mode` keeps at least 2."
+                    format: int32
+                    type: integer
+                required:
+                - maxReplicas
+                type: object
+              nebulaClusterRef:
+                description: The cluster, which must be in the same namespace.
+                properties:
+                  name:
+                    description: Its name.
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
+              pollingPeriod:
+                description: Has no effect. Kubernetes looks at the metrics every 15 s, unless its controller manager is set otherwise.
+                type: string
+            required:
+            - graphdPolicy
+            - nebulaClusterRef
+            type: object
+          status:
+            description: How an autoscaler stands.
+            properties:
+              conditions:
+                description: "`Active`, `AbleToScale`, `Limited` and `Ready`."
+                items:
+                  description: One aspect of an autoscaler's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, with the remedy.
+                      type: string
+                    reason:
+                      description: The cause, in one word.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: Which aspect it is about.
+                      type: string
+                  type: object
+                type: array
+              graphdStatus:
+                description: The counts and metrics of graphd.
+                properties:
+                  currentMetrics:
+                    description: The last readings. A change in them alone is written at most once a minute.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  currentReplicas:
+                    description: The present count.
+                    format: int32
+                    type: integer
+                  desiredReplicas:
+                    description: The count that the metrics call for, within the limits.
+                    format: int32
+                    type: integer
+                  lastScaleTime:
+                    description: When the count was last changed.
+                    format: date-time
+                    type: string
+                type: object
+              observedGeneration:
+                description: The generation of the spec that this is about.
+                format: int64
+                type: integer
+            type: object
+        required:
+        - spec
+        title: NebulaAutoscaler
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
   name: nebulabackups.apps.nebula-graph.io
 spec:
   group: apps.nebula-graph.io
@@ -1118,6 +1278,13 @@ spec:
                   - name
                   type: object
                 type: array
+              loadAwarePlacement:
+                description: Has new pods prefer the nodes that really use the least CPU and memory.
+                properties:
+                  enabled:
+                    description: "Turns it on, which needs metrics-server. It moves and restarts no pod. Default: false."
+                    type: boolean
+                type: object
               logRotate:
                 description: Rotates the log files of components that have a log volume.
                 properties:
@@ -3093,6 +3260,22 @@ rules:
   - list
   - watch
 - apiGroups:
+  - autoscaling.nebula-graph.io
+  resources:
+  - nebulaautoscalers/status
+  verbs:
+  - patch
+- apiGroups:
+  - autoscaling
+  resources:
+  - horizontalpodautoscalers
+  verbs:
+  - list
+  - watch
+  - create
+  - update
+  - delete
+- apiGroups:
   - ""
   resources:
   - pods
@@ -3218,6 +3401,12 @@ rules:
   verbs:
   - list
   - watch
+- apiGroups:
+  - metrics.k8s.io
+  resources:
+  - nodes
+  verbs:
+  - list
 - apiGroups:
   - ""
   resources:

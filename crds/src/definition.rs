@@ -4,7 +4,7 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    Component, NebulaBackup, NebulaCluster, NebulaCronBackup, NebulaRestore,
+    Component, NebulaAutoscaler, NebulaBackup, NebulaCluster, NebulaCronBackup, NebulaRestore,
     accounts::ROLES,
     validate::{DNS_POLICIES, MAX_NAME, PULL_POLICIES, SERVICE_TYPES, SPREAD_POLICIES},
 };
@@ -94,6 +94,28 @@ pub fn backup_definitions() -> [Value; 3] {
         }
         crd
     })
+}
+
+/// The CRD of `NebulaAutoscaler`, as JSON.
+pub fn autoscaler_definition() -> Value {
+    let mut crd = json!(NebulaAutoscaler::crd());
+    let version = &mut crd["spec"]["versions"][0];
+    let of =
+        |kind: &str, field: &str| format!(r#".status.conditions[?(@.type=="{kind}")].{field}"#);
+    let mut columns = vec![
+        column("REFERENCE", ".spec.nebulaClusterRef.name"),
+        column("MIN-REPLICAS", ".spec.graphdPolicy.minReplicas"),
+        column("MAX-REPLICAS", ".spec.graphdPolicy.maxReplicas"),
+        column("CURRENT-REPLICAS", ".status.graphdStatus.currentReplicas"),
+    ];
+    let conditions = ["Active", "AbleToScale", "Limited", "Ready"];
+    columns.extend(conditions.map(|kind| column(&kind.to_uppercase(), &of(kind, "status"))));
+    let mut reason = column("REASON", &of("Ready", "reason"));
+    reason["priority"] = json!(1);
+    columns.extend([age_column(), reason]);
+    version["additionalPrinterColumns"] = columns.into();
+    tidy(&mut version["schema"]["openAPIV3Schema"]);
+    crd
 }
 
 /// Refuses a misspelt value at `kubectl apply`. The fields stay strings in our types, so that an
@@ -224,7 +246,7 @@ mod tests {
             }
         }
         let mut found = Vec::new();
-        for crd in [definition()].into_iter().chain(backup_definitions()) {
+        for crd in [definition(), autoscaler_definition()].into_iter().chain(backup_definitions()) {
             let root = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
             assert!(root["properties"]["spec"]["properties"].is_object());
             undescribed("", root, &mut found);

@@ -1,10 +1,11 @@
-//! `NebulaCluster` and the resources of its backups: types, defaults, validation and CRDs. No I/O.
+//! `NebulaCluster`, its autoscaler and its backups: types, defaults, validation and CRDs. No I/O.
 //!
 //! The public items stay compatible between releases. Structs and enums gain fields and variants as
 //! the API does, so build them from `Default` or by deserializing, and match with a wildcard.
 
 mod accounts;
 mod addons;
+mod autoscaler;
 mod backup;
 mod component;
 mod config;
@@ -22,11 +23,12 @@ mod validate;
 
 pub use accounts::{Auth, DeclaredSpace, ROOT, SpaceRole, User};
 pub use addons::*;
+pub use autoscaler::*;
 pub use backup::*;
 pub use component::*;
 pub use config::Config;
 pub use cron_backup::*;
-pub use definition::{BACKUP_CATEGORY, backup_definitions, definition};
+pub use definition::{BACKUP_CATEGORY, autoscaler_definition, backup_definitions, definition};
 pub use duration::GoDuration;
 pub use embedded::{Embedded, LooseQuantity, Resources};
 pub use ledger::*;

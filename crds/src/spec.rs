@@ -61,6 +61,8 @@ pub struct NebulaClusterSpec {
     pub tolerations: Option<Vec<Toleration>>,
     /// The spread of components that set none.
     pub topology_spread_constraints: Option<Vec<Spread>>,
+    /// Has new pods prefer the nodes that really use the least CPU and memory.
+    pub load_aware_placement: Option<LoadAwarePlacement>,
     /// The kind of workload. Only `statefulsets.apps` is supported.
     pub reference: Option<WorkloadReference>,
     /// A Prometheus exporter for the daemons' statistics.
@@ -94,6 +96,13 @@ pub struct Spread {
     pub topology_key: String,
     /// `DoNotSchedule` or `ScheduleAnyway`.
     pub when_unsatisfiable: String,
+}
+
+/// Placement by the nodes' real load.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct LoadAwarePlacement {
+    /// Turns it on, which needs metrics-server. It moves and restarts no pod. Default: false.
+    pub enabled: Option<bool>,
 }
 
 /// A kind of workload.
@@ -176,6 +185,11 @@ impl NebulaClusterSpec {
             }
         }
         zones
+    }
+
+    /// Whether new pods prefer idle nodes.
+    pub fn is_load_aware(&self) -> bool {
+        self.load_aware_placement.as_ref().is_some_and(|it| it.enabled == Some(true))
     }
 
     /// How long a new storaged may stay Pending before work goes on without it.

@@ -16,6 +16,12 @@ const OF_BACKUPS: &str = "\
 `apps.nebula-graph.io/v1alpha1`. This page is generated like [that of clusters](api.md).
 [Backups](backup.md) shows their use.
 ";
+const OF_AUTOSCALERS: &str = "\
+# API reference of autoscalers
+
+`NebulaAutoscaler`, `autoscaling.nebula-graph.io/v1alpha1`, short name `na`. This page is generated
+like [that of clusters](api.md). [Following the load](load.md) shows its use.
+";
 
 /// The page's sections so far, each with its title and its table.
 #[derive(Default)]
@@ -93,4 +99,10 @@ fn the_reference_of_clusters_is_up_to_date() {
 fn the_reference_of_backups_is_up_to_date() {
     let kind = |crd: &Value| format!("{}.", crd["spec"]["names"]["kind"].as_str().unwrap());
     check("api-backups.md", OF_BACKUPS, &nebula_crds::backup_definitions(), kind);
+}
+
+#[test]
+fn the_reference_of_autoscalers_is_up_to_date() {
+    let crd = nebula_crds::autoscaler_definition();
+    check("api-autoscaler.md", OF_AUTOSCALERS, &[crd], |_| String::new());
 }

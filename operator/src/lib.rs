@@ -8,13 +8,15 @@
 //!
 //! A module imports only those that come before it here: `names` and `kind`, `desired`, `facts`,
 //! `render`, `plan`, `report`, `pass`, `live`, `store`, `job`, `transfer`, `backup`, `restore`,
-//! `schedule`, `controller`, `cli`.
+//! `schedule`, `autoscaler`, `load`, `controller`, `cli`.
 //!
 //! The library exists for this crate's two programs and the tests. It is not an API, and any
 //! release may change it. Build on `nebula-crds` and `nebula-meta-client`, which stay compatible.
 
 #![allow(missing_docs, reason = "nothing here is public beyond the workspace")]
 
+#[doc(hidden)]
+pub mod autoscaler;
 #[doc(hidden)]
 pub mod backup;
 #[doc(hidden)]
@@ -31,6 +33,8 @@ pub mod job;
 pub mod kind;
 #[doc(hidden)]
 pub mod live;
+#[doc(hidden)]
+pub mod load;
 #[doc(hidden)]
 pub mod names;
 #[doc(hidden)]

@@ -8,6 +8,7 @@ pub const FINALIZER: &str = "apps.nebula-graph.io/cluster-cleanup";
 /// The daemons' working directory.
 pub const HOME: &str = "/usr/local/nebula";
 pub const ZONE_GATE: &str = "nebula-graph.io/zone";
+pub const LOAD_GATE: &str = "nebula-graph.io/load";
 /// Selects what the operator made, for any cluster.
 pub const MANAGED: &str =
     "app.kubernetes.io/name=nebula-graph,app.kubernetes.io/managed-by=nebula-operator";
@@ -86,6 +87,8 @@ pub mod annotation {
     pub const ALLOW_VERSION: &str = "nebula-graph.io/allow-version";
     /// Set by users on a paused cluster: stops the data jobs that are running.
     pub const STOP_JOBS: &str = "nebula-graph.io/stop-jobs";
+    /// Set by users on a cluster: `true` keeps enough pods of each component to lose one.
+    pub const HA_MODE: &str = "nebula-graph.io/ha-mode";
     /// Set by users on a cluster: takes it over from the official operator.
     pub const ADOPT: &str = "nebula-graph.io/adopt";
 

@@ -27,6 +27,8 @@ nebula:
   topologySpreadConstraints:
     - topologyKey: kubernetes.io/hostname
       whenUnsatisfiable: ScheduleAnyway
+  # `enabled: true` has new pods prefer idle nodes. It needs metrics-server.
+  loadAwarePlacement: {}
   reference:
     name: statefulsets.apps
     version: v1
@@ -49,6 +51,12 @@ nebula:
     replicas: 2
     # Default: ClusterIP (official: NodePort).
     serviceType: ""
+    # A NebulaAutoscaler, for which `replicas` is only the first count. The other keys are those of
+    # its graphdPolicy: also metrics and behavior. Argo CD needs a setting too: see docs/load.md.
+    autoscaler:
+      enable: false
+      minReplicas: 2
+      maxReplicas: 5
     config: {}
     resources:
       requests: {cpu: 500m, memory: 500Mi}

@@ -34,7 +34,7 @@ pub async fn pass(context: &Context, key: &Key) -> Result<Option<Duration>, ApiE
     let (api, cache) = (&context.shared.api, &context.shared.cache);
     let cluster_key = read::cluster_of(&backup.spec.config, &key.0);
     let cluster = context.cluster(&cluster_key).await?.filter(|it| it.allows_backups_from(&key.0));
-    if cluster.is_some() && !context.acts_on(&cluster_key) {
+    if cluster.is_some() && !context.shared.acts_on(&cluster_key) {
         return leave_to_its_shard(context, backup, &ledger).await;
     }
 
@@ -71,7 +71,7 @@ pub async fn pass(context: &Context, key: &Key) -> Result<Option<Duration>, ApiE
     let own_link = link.as_ref().filter(|link| link.desired.uid == ledger.cluster);
 
     let blocked = hosts_to_unblock(&ledger, &states, &objects);
-    context.may_write()?;
+    context.shared.check_lease()?;
     let still_blocked = read::unblock(own_link, blocked, &ledger.spaces).await;
     let source = cluster.as_ref().map(|cluster| read::source(cluster, &name));
     let is_held = source.as_ref().is_some_and(|source| source.holder.as_ref() == Some(&name));
@@ -133,12 +133,12 @@ async fn write(
         backup.set_finalizer(context, true).await?;
     }
     for step in &decision.delete {
-        context.may_write()?;
+        context.shared.check_lease()?;
         jobs.delete(step).await?;
     }
     for step in &decision.create {
         let Some(blueprint) = blueprints.of(*step).await? else { continue };
-        context.may_write()?;
+        context.shared.check_lease()?;
         match jobs.create(blueprint).await {
             Ok(()) => {}
             Err(error) if error.is_transient() => return Err(error),

@@ -59,9 +59,11 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// The CRD of NebulaCluster, and then those of the backup kinds.
+/// The CRD of NebulaCluster, then those of the backup kinds, and that of NebulaAutoscaler.
 pub fn all_definitions() -> Vec<serde_json::Value> {
-    [nebula_crds::definition()].into_iter().chain(nebula_crds::backup_definitions()).collect()
+    let others =
+        nebula_crds::backup_definitions().into_iter().chain([nebula_crds::autoscaler_definition()]);
+    [nebula_crds::definition()].into_iter().chain(others).collect()
 }
 
 /// One thread is enough, because passes mostly wait. It also saves memory: the allocator keeps an

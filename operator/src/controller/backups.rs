@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{
     FutureExt, StreamExt,
-    future::{BoxFuture, join_all, select_all},
+    future::{BoxFuture, select_all},
 };
 use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::APIResourceList};
 use kube::{
@@ -23,6 +23,7 @@ use tracing::Instrument;
 use super::{
     Metrics, Options,
     backup_summary::Summary,
+    optional::{Feature, RETRY, crd_is_missing},
     watches::{PAGE_SIZE, Scope, Syncing, follow},
 };
 use crate::{
@@ -38,9 +39,7 @@ use crate::{
 
 const GROUP: &str = "apps.nebula-graph.io";
 const KINDS: [&str; 3] = [backup::KIND, schedule::KIND, restore::KIND];
-/// How often the operator looks whether backups can be turned on.
-const LOOK_EVERY: Duration = Duration::from_secs(20);
-const RETRY: Duration = Duration::from_secs(2);
+const FEATURE: Feature = Feature { name: "backups", group: GROUP, kinds: &KINDS };
 /// How many objects of one kind have a pass at once.
 const PASSES_AT_ONCE: u16 = 16;
 
@@ -56,14 +55,8 @@ pub(super) async fn run(
     mut synced: watch::Receiver<bool>,
 ) {
     let mut syncing = Some(syncing);
-    let image = match turn_on(&scopes, options, &shared.api).await {
-        Ok(image) => image,
-        Err(cause) => {
-            tracing::info!("backups are off: {cause}");
-            drop(syncing.take());
-            wait_until_on(&scopes, options, shared).await
-        }
-    };
+    let check = || check(&scopes, options, &shared.api);
+    let image = FEATURE.wait_until_on(&scopes, check, || drop(syncing.take())).await;
     let selector = options.selection.selector.clone();
     let context = Arc::new(Context { shared: shared.clone(), image, selector });
     let mut all: Vec<BoxFuture<'_, ()>> = Vec::new();
@@ -103,32 +96,7 @@ pub(super) async fn run(
     select_all(all).await;
 }
 
-/// Meanwhile, the objects of those kinds are named in their clusters' status.
-async fn wait_until_on(scopes: &[Scope<'_>], options: &Options, shared: &Shared) -> String {
-    let notices = scopes.iter().flat_map(|scope| KINDS.map(|kind| scope.unsupported(GROUP, kind)));
-    let mut notices = join_all(notices.collect::<Vec<_>>()).fuse().boxed();
-    let image = loop {
-        tokio::time::timeout(LOOK_EVERY, &mut notices).await.ok();
-        if let Ok(image) = turn_on(scopes, options, &shared.api).await {
-            break image;
-        }
-    };
-    KINDS.into_iter().for_each(|kind| shared.cache.change_unsupported(kind, |known| known.clear()));
-    tracing::info!("backups are on");
-    image
-}
-
-/// The image of the Jobs, or why backups stay off. A busy API server is no reason: the cluster of a
-/// running backup would be let go.
-async fn turn_on(scopes: &[Scope<'_>], options: &Options, api: &Api) -> Result<String, String> {
-    loop {
-        match check(scopes, options, api).await {
-            Err(error) if error.is_transient() => tokio::time::sleep(RETRY).await,
-            outcome => return outcome.map_err(|error| error.message),
-        }
-    }
-}
-
+/// The image of the Jobs, or why backups stay off.
 async fn check(scopes: &[Scope<'_>], options: &Options, api: &Api) -> Result<String, ApiError> {
     let off = |message: String| ApiError { code: 404, message };
     let kinds: APIResourceList = api.get(&format!("/apis/{GROUP}/v1alpha1")).await?.parse()?;
@@ -138,9 +106,7 @@ async fn check(scopes: &[Scope<'_>], options: &Options, api: &Api) -> Result<Str
             .iter()
             .filter(|it| it.categories.iter().flatten().any(|it| it == BACKUP_CATEGORY));
         if !ours.any(|resource| resource.kind == kind) {
-            return Err(off(format!(
-                "our CRD of {kind} is not installed; run `nebula-operator crds | kubectl apply -f -`"
-            )));
+            return Err(crd_is_missing(kind));
         }
     }
     for scope in scopes {

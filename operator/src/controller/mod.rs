@@ -1,12 +1,14 @@
 //! Runs the operator: wins the lease, fills the caches, and gives each cluster a task of its own,
 //! so that a metad that never answers delays no other cluster.
 
+mod autoscalers;
 mod backup_summary;
 mod backups;
 pub mod election;
 mod endpoints;
 mod events;
 pub mod metrics;
+mod optional;
 mod watches;
 mod worker;
 

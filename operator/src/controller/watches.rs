@@ -25,8 +25,9 @@ use nebula_crds::NebulaCluster;
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 
-use super::{Metrics, Options, backups, worker::Worker};
+use super::{Metrics, Options, autoscalers, backups, worker::Worker};
 use crate::{
+    autoscaler::Hpa,
     facts::{Budget, Node},
     kind::Kind,
     live::{
@@ -36,6 +37,7 @@ use crate::{
         chain,
         fold::{ClusterObject, Fold, Metadata, Slot},
     },
+    load,
     names::{MANAGED, annotation},
 };
 
@@ -101,14 +103,14 @@ pub(super) async fn run(
     shared: Arc<Shared>,
     metrics: &Arc<Metrics>,
 ) -> anyhow::Result<()> {
-    let cache = &shared.cache;
+    let (cache, queue) = (&shared.cache, load::Queue::default());
     let (syncing, mut synced) = mpsc::channel(1);
     let (announce_synced, is_synced) = watch::channel(false);
     let mut watches: FuturesUnordered<BoxFuture<'_, ()>> = FuturesUnordered::new();
     for namespace in scopes(options) {
         let scope = Scope { client, namespace, cache };
         watches.push(scope.owned::<StatefulSet>(Kind::StatefulSet, (), syncing.clone()).boxed());
-        watches.push(scope.owned::<core::Pod>(Kind::Pod, (), syncing.clone()).boxed());
+        watches.push(scope.pods(&queue, syncing.clone()).boxed());
         watches.push(
             scope
                 .owned::<PersistentVolumeClaim>(Kind::PersistentVolumeClaim, (), syncing.clone())
@@ -116,7 +118,6 @@ pub(super) async fn run(
         );
         watches.push(scope.owned::<ConfigMap>(Kind::ConfigMap, (), syncing.clone()).boxed());
         watches.push(scope.budgets(syncing.clone()).boxed());
-        watches.push(scope.unsupported("autoscaling.nebula-graph.io", "NebulaAutoscaler").boxed());
         for kind in WATCHED_BY_METADATA {
             watches.push(scope.metadata(kind, syncing.clone()).boxed());
         }
@@ -125,8 +126,12 @@ pub(super) async fn run(
         watches.push(nodes(client, cache, syncing.clone()).boxed());
     }
     let all = scopes(options).into_iter().map(|namespace| Scope { client, namespace, cache });
-    watches
-        .push(backups::run(all.collect(), options, (&shared, metrics), syncing, is_synced).boxed());
+    let all: Vec<_> = all.collect();
+    watches.push(autoscalers::run(all.clone(), &shared).boxed());
+    watches.push(backups::run(all, options, (&shared, metrics), syncing, is_synced).boxed());
+
+    // It acts only on the pods of known clusters, so it too waits for the caches.
+    watches.push(load::run(&shared, &queue).boxed());
 
     // No pass starts until every cache is full, or it would take an object that is not listed yet
     // for a missing one.
@@ -191,6 +196,15 @@ impl Scope<'_> {
         follow(api, MANAGED, Some(syncing), |event| self.keep(kind, event, &mut listed)).await;
     }
 
+    async fn pods(self, queue: &load::Queue, syncing: Syncing) {
+        let mut listed = BTreeSet::new();
+        follow(self.api::<core::Pod>(&()), MANAGED, Some(syncing), |event| {
+            queue.note(self.namespace, &event);
+            self.keep(Kind::Pod, event, &mut listed);
+        })
+        .await;
+    }
+
     async fn metadata(self, kind: Kind, syncing: Syncing) {
         let (version, plural) = kind.api();
         let (group, version) = version.split_once('/').unwrap_or(("", version));
@@ -218,8 +232,7 @@ impl Scope<'_> {
         }
     }
 
-    /// Watches the official kinds that we do not handle, so that status can warn that nothing acts
-    /// on them.
+    /// Watches a kind whose controller is off, so that status can warn that nothing acts on it.
     pub(super) async fn unsupported(self, group: &str, kind: &'static str) {
         let api = self.api::<Metadata>(&ApiResource::from_gvk(&GroupVersionKind::gvk(
             group, "v1alpha1", kind,
@@ -310,7 +323,7 @@ macro_rules! namespaced {
     };
 }
 
-namespaced!(typed: StatefulSet, core::Pod, PersistentVolumeClaim, ConfigMap, PodDisruptionBudget; dynamic: Metadata, DynamicObject);
+namespaced!(typed: StatefulSet, core::Pod, PersistentVolumeClaim, ConfigMap, PodDisruptionBudget, Hpa; dynamic: Metadata, DynamicObject);
 
 async fn nodes(client: &kube::Client, cache: &Cache, syncing: Syncing) {
     let mut listed = BTreeMap::new();

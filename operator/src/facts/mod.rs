@@ -24,7 +24,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
 };
 use nebula_crds::{Component, NebulaClusterStatus};
-pub use node::{Node, Nodes};
+pub use node::{Amounts, Node, Nodes};
 pub use object::{Budget, FlagFiles, Object, ZoneMap};
 pub use pod::{Pod, PodState, Revision};
 pub(crate) use pod::{daemon, flag};
@@ -154,6 +154,8 @@ pub struct Extra {
     pub led: BTreeMap<u32, BTreeSet<(i32, i32)>>,
     /// The objects in the namespace that nothing acts on, each with its kind. Always read.
     pub unsupported: BTreeSet<String>,
+    /// Why the last new pod was placed without regard to load, if it was. Always read.
+    pub without_load: Option<String>,
     /// The run-time flags of each ready pod.
     pub flags: BTreeMap<(Component, u32), BTreeMap<String, String>>,
     /// The flags in `config` that a daemon of the wanted image does not have.

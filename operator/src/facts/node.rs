@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::{
-    self as core, NodeSelector, NodeSelectorRequirement, Taint, Toleration,
+use k8s_openapi::{
+    api::core::v1::{
+        self as core, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, Taint, Toleration,
+    },
+    apimachinery::pkg::api::resource::Quantity,
 };
+use nebula_crds::parse_quantity;
 
 use crate::{desired::Placement, names::label};
 
@@ -24,6 +28,28 @@ pub struct Node {
     pub draining: bool,
     /// A person has declared that it is shut down.
     pub out_of_service: bool,
+    pub allocatable: Amounts,
+}
+
+/// CPU and memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Amounts {
+    pub millicores: u64,
+    pub bytes: u64,
+}
+
+impl Amounts {
+    /// What is not given counts as none.
+    pub fn of(resources: Option<&BTreeMap<String, Quantity>>) -> Self {
+        let amount = |name: &str, divisor: u128| {
+            let thousandths = parse_quantity(&resources?.get(name)?.0)?;
+            u64::try_from(thousandths / divisor).ok()
+        };
+        Self {
+            millicores: amount("cpu", 1).unwrap_or(0),
+            bytes: amount("memory", 1000).unwrap_or(0),
+        }
+    }
 }
 
 impl Node {
@@ -43,6 +69,7 @@ impl Node {
             draining: spec.and_then(|spec| spec.unschedulable) == Some(true)
                 || taints().any(drains),
             out_of_service: taints().any(|taint| taint.key == OUT_OF_SERVICE),
+            allocatable: Amounts::of(node.status.as_ref().and_then(|it| it.allocatable.as_ref())),
         }
     }
 
@@ -61,13 +88,15 @@ impl Node {
     }
 
     pub fn matches(&self, selector: &NodeSelector) -> bool {
-        selector.node_selector_terms.iter().any(|term| {
-            let labels = term.match_expressions.as_deref().unwrap_or_default();
-            let fields = term.match_fields.as_deref().unwrap_or_default();
-            !(labels.is_empty() && fields.is_empty())
-                && labels.iter().all(|rule| holds(rule, self.labels.get(&rule.key)))
-                && fields.iter().all(|rule| holds(rule, Some(&self.name)))
-        })
+        selector.node_selector_terms.iter().any(|term| self.matches_term(term))
+    }
+
+    pub fn matches_term(&self, term: &NodeSelectorTerm) -> bool {
+        let labels = term.match_expressions.as_deref().unwrap_or_default();
+        let fields = term.match_fields.as_deref().unwrap_or_default();
+        !(labels.is_empty() && fields.is_empty())
+            && labels.iter().all(|rule| holds(rule, self.labels.get(&rule.key)))
+            && fields.iter().all(|rule| holds(rule, Some(&self.name)))
     }
 }
 

@@ -54,6 +54,7 @@ struct State {
 struct Entry {
     cluster: Option<Arc<ClusterObject>>,
     link: Option<Link>,
+    without_load: Option<String>,
     objects: Arc<Objects>,
     versions: BTreeMap<Slot, u64>,
     wake: Arc<Notify>,
@@ -124,6 +125,18 @@ impl Cache {
         self.state().clusters.entry(key.clone()).and_modify(|entry| entry.link = Some(link));
     }
 
+    /// Why a cluster's last new pod was placed without regard to load, if it was.
+    pub fn without_load(&self, key: &Key) -> Option<String> {
+        self.state().clusters.get(key)?.without_load.clone()
+    }
+
+    pub fn set_without_load(&self, key: &Key, cause: Option<String>) {
+        if let Some(entry) = self.state().clusters.get_mut(key) {
+            entry.without_load = cause;
+            entry.wake.notify_one();
+        }
+    }
+
     /// Replaces the asks from `namespace`, or all.
     pub fn set_asks_for_holds(&self, namespace: Option<&str>, mut asks: Asks) {
         let mut state = self.state();
@@ -188,10 +201,9 @@ impl Cache {
 
     pub fn remove_cluster(&self, key: &Key) {
         let mut state = self.state();
-        state
-            .clusters
-            .entry(key.clone())
-            .and_modify(|entry| (entry.cluster, entry.link) = (None, None));
+        state.clusters.entry(key.clone()).and_modify(|entry| {
+            (entry.cluster, entry.link, entry.without_load) = (None, None, None)
+        });
         state.prune(key);
     }
 

@@ -17,6 +17,11 @@ pub async fn publish(
     mut note: String,
 ) {
     note.truncate(note.floor_char_boundary(LONGEST_NOTE));
+    let api_version = match kind {
+        "Pod" => "v1",
+        "NebulaAutoscaler" => "autoscaling.nebula-graph.io/v1alpha1",
+        _ => "apps.nebula-graph.io/v1alpha1",
+    };
     let event = json!({
         "apiVersion": "events.k8s.io/v1",
         "kind": "Event",
@@ -29,7 +34,7 @@ pub async fn publish(
         "reportingController": "nebula-graph.io/operator",
         "reportingInstance": "nebula-operator",
         "regarding": {
-            "apiVersion": "apps.nebula-graph.io/v1alpha1",
+            "apiVersion": api_version,
             "kind": kind,
             "namespace": meta.namespace,
             "name": meta.name,

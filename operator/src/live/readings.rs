@@ -63,6 +63,7 @@ impl Session {
     ) -> Extra {
         let mut extra =
             Extra { unsupported: self.shared.cache.unsupported(&self.key.0), ..Extra::default() };
+        extra.without_load = self.shared.cache.without_load(&self.key);
         for need in needs {
             match (*need, catalogue) {
                 (Need::Volumes | Need::StorageClasses, _)

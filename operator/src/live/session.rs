@@ -35,6 +35,21 @@ pub struct Shared {
     pub may_write: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
+impl Shared {
+    /// Whether this shard is the one that acts on a cluster. Only that one can reach its daemons.
+    pub fn acts_on(&self, key: &Key) -> bool {
+        self.cache.cluster(key).is_some_and(|cluster| {
+            self.shard.as_ref().is_none_or(|own| cluster.status.shards.first() == Some(&own.name))
+        })
+    }
+
+    /// Fails if the lease has run out. It is asked before every write (the rule OneLeader).
+    pub fn check_lease(&self) -> Result<(), ApiError> {
+        let lost = || ApiError { code: 0, message: "the lease has run out".into() };
+        (self.may_write)().then_some(()).ok_or_else(lost)
+    }
+}
+
 /// What other controllers get of a cluster: its last usable spec, and a client of its daemons whose
 /// routes and certificates each pass keeps current.
 #[derive(Clone)]
@@ -117,9 +132,7 @@ impl Session {
         path: &str,
         value: Value,
     ) -> Result<(), Halt> {
-        if !(self.shared.may_write)() {
-            return Err(ApiError { code: 0, message: "the lease has run out".into() }.into());
-        }
+        self.shared.check_lease()?;
         let patch = json!([
             { "op": "replace", "path": "/metadata/resourceVersion", "value": self.cluster()?.metadata.resource_version },
             { "op": "add", "path": path, "value": value },

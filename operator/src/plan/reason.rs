@@ -65,6 +65,8 @@ pub enum Reason {
     FeaturesOff(&'static str),
     #[error("nothing acts on {0}; see the runbook for what each kind needs")]
     Unsupported(List),
+    #[error("the last new pod was placed without regard to load: {0}")]
+    PlacedWithoutLoad(String),
     #[error(
         "the shards {0} all select this cluster, and only the first acts on it; give them \
          --watch-namespaces or --nebula-object-selector that do not overlap"

@@ -82,6 +82,7 @@ impl Reason {
             | NotAdopted(_)
             | FeaturesOff(_)
             | Unsupported(_)
+            | PlacedWithoutLoad(_)
             | ShardOverlap(_)
             | SizeUnknown(_)
             | UnevenZones(_)

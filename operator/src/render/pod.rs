@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     container::{from_field, main_container, pod_spec},
-    helpers, network, placement,
+    helpers, network, non_empty, placement,
     security::Security,
     volumes::Mounts,
     without_nulls,
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     desired::{ClaimTemplate, Desired, RunAs, digest, flags, text},
     facts::Workload,
-    names::{HOME, ZONE_GATE, annotation, flag_file},
+    names::{HOME, LOAD_GATE, ZONE_GATE, annotation, flag_file},
 };
 
 /// Does three things that a pod's spec cannot, and then becomes the daemon. It is a constant, and
@@ -105,9 +105,11 @@ pub fn template(desired: &Desired, component: Component, live: &Live<'_>) -> Val
     if component == Component::Metad {
         placement::prefer_apart(&mut spec, &peers);
     }
-    if desired.is_zoned(component) {
-        spec["schedulingGates"] = json!([{ "name": ZONE_GATE }]);
-    }
+    let gates =
+        [(ZONE_GATE, desired.is_zoned(component)), (LOAD_GATE, desired.spec.is_load_aware())];
+    let gates =
+        gates.into_iter().filter(|(_, is_on)| *is_on).map(|(name, _)| json!({ "name": name }));
+    spec["schedulingGates"] = json!(non_empty(gates.collect()));
 
     // An adopted StatefulSet's selector may hold labels that the spec no longer has.
     let mut labels = wanted.labels.clone();

@@ -121,7 +121,7 @@ pub async fn pass(context: &Context, key: &Key) -> Result<Option<Duration>, ApiE
         claims: &own,
     };
     for write in &decision.writes {
-        context.may_write()?;
+        context.shared.check_lease()?;
         let mut status =
             StatusWriter { status: &mut decision.status.transfer, now: Timestamp::now() };
         match writer.make(write).await {

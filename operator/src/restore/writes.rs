@@ -110,7 +110,7 @@ impl Writer<'_> {
             (Write::StartMetad, _) => self.set_restoring(Some(Restoring::Catalogue)).await?,
             (Write::RenameAndStart, Some(link)) => {
                 self.rename(link).await.map_err(Hindrance::Metad)?;
-                self.context.may_write()?;
+                self.context.shared.check_lease()?;
                 self.set_restoring(None).await?;
             }
             (Write::DeleteCluster, _) => {

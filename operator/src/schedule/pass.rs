@@ -48,7 +48,7 @@ pub async fn pass(context: &Context, key: &Key) -> Result<Option<Duration>, ApiE
     });
 
     for (name, uid) in &decision.delete {
-        context.may_write()?;
+        context.shared.check_lease()?;
         match api
             .delete(&format!("{path}/{name}"), &json!({ "preconditions": { "uid": uid } }))
             .await
@@ -65,7 +65,7 @@ pub async fn pass(context: &Context, key: &Key) -> Result<Option<Duration>, ApiE
             "metadata": { "name": name, "labels": { label::CRON_BACKUP: key.1 } },
             "spec": without_nulls(json!(schedule.spec.backup_template)),
         });
-        context.may_write()?;
+        context.shared.check_lease()?;
         match api.post(&path, &backup).await {
             Err(error) if error.is_transient() => return Err(error),
             Err(error) if error.code != 409 => {

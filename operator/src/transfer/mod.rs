@@ -55,20 +55,6 @@ impl Context {
             answer => Ok(Some(ClusterObject::of(answer?.parse()?))),
         }
     }
-
-    /// Whether this shard is the one that acts on a cluster. Only that one can reach its daemons.
-    pub fn acts_on(&self, key: &Key) -> bool {
-        self.shared.cache.cluster(key).is_some_and(|cluster| {
-            let shard = self.shared.shard.as_ref();
-            shard.is_none_or(|own| cluster.status.shards.first() == Some(&own.name))
-        })
-    }
-
-    /// Fails if the lease has run out. It is asked before every write (the rule OneLeader).
-    pub fn may_write(&self) -> Result<(), ApiError> {
-        let lost = || ApiError { code: 0, message: "the lease has run out".into() };
-        (self.shared.may_write)().then_some(()).ok_or_else(lost)
-    }
 }
 
 /// Why some Jobs get no further, if that is known.

@@ -148,7 +148,7 @@ where
         field: &str,
         value: Value,
     ) -> Result<(), ApiError> {
-        context.may_write()?;
+        context.shared.check_lease()?;
         let ((namespace, name), version) = (self.key(), &self.metadata.resource_version);
         let patch = json!([
             { "op": "replace", "path": "/metadata/resourceVersion", "value": version },

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::plan::List;
 
-const OF_THE_CLUSTER: [&str; 15] = [
+const OF_THE_CLUSTER: [&str; 16] = [
     "affinity",
     "alpineImage",
     "auth",
@@ -19,6 +19,7 @@ const OF_THE_CLUSTER: [&str; 15] = [
     "failoverPeriod",
     "helperResources",
     "imagePullPolicy",
+    "loadAwarePlacement",
     "logRotate",
     "networkPolicy",
     "nodeSelector",

@@ -52,5 +52,6 @@ fn crds_prints_the_definitions() {
     let printed: Vec<serde_json::Value> =
         serde_saphyr::from_multiple(&run(program("crds"), "").printed()).unwrap();
     assert_eq!(printed[0], nebula_crds::definition());
-    assert_eq!(printed[1..], nebula_crds::backup_definitions());
+    assert_eq!(printed[1..4], nebula_crds::backup_definitions());
+    assert_eq!(printed[4..], [nebula_crds::autoscaler_definition()]);
 }

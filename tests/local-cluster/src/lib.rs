@@ -14,8 +14,10 @@ mod cluster;
 mod control_plane;
 mod folder;
 mod graph_client;
+mod https;
 mod journal;
 mod kubelet;
+mod metrics_api;
 mod nodes;
 mod quick_flags;
 pub mod real_nodes;
@@ -32,6 +34,7 @@ pub use control_plane::{ADMIN_USER, ApiRequest, OPERATOR_USER, service_account_u
 pub use graph_client::{
     GraphClient, HostRow, JobRow, Keys, QueryService, Retries, Session, Traffic, TrafficReport,
 };
+pub use metrics_api::{MetricsApi, MetricsFault};
 pub use nodes::{NodeSpec, ZONE_LABEL};
 pub use quick_flags::quick_flags;
 pub use storage::{

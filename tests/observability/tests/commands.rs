@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use nebula_crds::{Component::Storaged, NebulaCluster};
+use nebula_local_cluster::MetricsApi;
 use nebula_observability_tests::{Bookmark, PLUGIN, User, program, stage, targets};
 use nebula_scenarios::{Bucket, Cluster, Manifest, Stage};
 use object_store::ObjectStoreExt;
@@ -51,6 +52,14 @@ async fn plans_match_creation_and_scaling_and_refusals_change_nothing() -> Resul
     user.run("status --context nowhere", 1, &["nowhere"]).await?;
     user.run("status -A -n other", 0, &["default nebula Ready 1/1 6/6 1/1"]).await?;
     user.run("status -o yaml", 0, &["items:", "state: Ready"]).await?;
+    user.run("status -o wide", 0, &["No node load: there is no metrics API"]).await?;
+    let metrics = MetricsApi::start(&stage.local).await?;
+    metrics.set_node("node-a", 2000, 64 << 10);
+    let wide = user.run("status -o wide", 0, &["NODE CPU/MEM"]).await?;
+    let rows = Vec::from_iter(wide.lines().filter(|row| row.contains("ONLINE")));
+    let is_right = |row: &&str| row.ends_with(if row.contains("node-a") { "80%/25%" } else { "-" });
+    ensure!(rows.len() == 6 && rows.iter().all(is_right), "{wide}");
+    reader.run("status -o wide", 0, &["ONLINE", "No node load", "forbidden"]).await?;
     user.run("replace nebula-metad-0 --yes", 1, &["not a storaged pod"]).await?;
     user.run("restart nebula-graphd-7 --yes", 1, &["matches no pod"]).await?;
     ensure!(user.writes(&stage)?.is_empty(), "{:?}", user.writes(&stage)?);

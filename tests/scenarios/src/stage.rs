@@ -78,7 +78,7 @@ impl Stage {
         Ok(stage)
     }
 
-    /// Like [`Self::without_operator`], with the backup CRDs too.
+    /// Like [`Self::without_operator`], with the other CRDs too.
     pub async fn with_all_crds() -> Result<Self> {
         let crds: Vec<_> = serde_json::from_value(nebula_operator::cli::all_definitions().into())?;
         Self::on(LocalCluster::start_with_crds(&crds).await?).await

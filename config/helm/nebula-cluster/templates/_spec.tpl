@@ -11,7 +11,7 @@ value that the official chart lacks needs its default here too. */}}
 {{- end }}
 {{- $official := eq (include "cluster.defaults" .) "official" }}
 {{- $spec := pick $nebula "alpineImage" "enableBR" "enablePVReclaim" "imagePullPolicy" "logRotate"
-  "reference" "schedulerName" "sslCerts" "topologySpreadConstraints" }}
+  "loadAwarePlacement" "reference" "schedulerName" "sslCerts" "topologySpreadConstraints" }}
 {{- $_ := set $spec "imagePullSecrets" .Values.imagePullSecrets }}
 
 {{- range $name := list "graphd" "metad" "storaged" }}

@@ -26,6 +26,11 @@ pub(super) fn add(p: &mut Planner<'_>) {
     log_volumes(p);
     versions(p);
     version_change(p);
+    if let Some(cause) =
+        p.seen.extra.without_load.clone().filter(|_| p.desired.spec.is_load_aware())
+    {
+        p.report(Reason::PlacedWithoutLoad(cause));
+    }
 }
 
 fn small_data_volumes(p: &mut Planner<'_>, component: Component) {

@@ -7,10 +7,11 @@ use std::process::Command;
 use super::{Kubelets, MACHINERY_USER, credentials::Credentials};
 
 /// The node lifecycle controller is left out: simulated nodes send no heartbeats.
-const CONTROLLERS: [&str; 13] = [
+const CONTROLLERS: [&str; 14] = [
     "deployment-controller",
     "disruption-controller",
     "garbage-collector-controller",
+    "horizontal-pod-autoscaler-controller",
     "job-controller",
     "namespace-controller",
     "persistentvolume-binder-controller",
@@ -97,6 +98,7 @@ pub(super) fn controller_manager(
     let mut command = api_client(program, &credentials.kubeconfig(MACHINERY_USER));
     // The binder retries a write that lost a race only at its next full pass.
     command.arg("--pvclaimbinder-sync-period=5s");
+    command.arg("--horizontal-pod-autoscaler-sync-period=1s");
     match kubelets {
         Kubelets::Simulated => command.arg(format!("--controllers={}", CONTROLLERS.join(","))),
         Kubelets::Real => command

@@ -34,11 +34,23 @@ async fn roles_alone_run_clusters_under_another_domain() -> Result<()> {
 
     let exporter = json!({ "exporter": { "image": "vesoft/nebula-stats-exporter" } });
     let plain = create(&site, "plain", Manifest::with_hosts(2).spec(exporter)).await?;
-    let zoned = create(&site, "zoned", Manifest::with_hosts(3).zones(&ZONES)).await?;
+    let by_load = json!({ "loadAwarePlacement": { "enabled": true } });
+    let zoned = create(&site, "zoned", Manifest::with_hosts(3).zones(&ZONES).spec(by_load)).await?;
     for cluster in [&plain, &zoned] {
         cluster.wait_ready().await?;
         cluster.wait_reason("FeaturesOff", &["nodes"]).await?;
     }
+
+    zoned.wait_reason("PlacedWithoutLoad", &["rbac.clusterReads"]).await?;
+    let autoscaler = json!({
+        "apiVersion": "autoscaling.nebula-graph.io/v1alpha1",
+        "kind": "NebulaAutoscaler",
+        "metadata": { "name": "nebula", "namespace": "plain" },
+        "spec": { "nebulaClusterRef": { "name": "nebula" }, "graphdPolicy": { "maxReplicas": 2 } },
+    });
+    site.kubectl(&["apply", "-f", "-"], &autoscaler.to_string()).await?;
+    site.kubectl(&["wait", "-n=plain", "--for=create", "--timeout=2m", "hpa/nebula-graphd"], "")
+        .await?;
 
     // These are the steps that would read StorageClasses and PersistentVolumes if they could.
     let larger = json!([{ "resources": { "requests": { "storage": "20Gi" } } }]);

@@ -204,3 +204,22 @@ async fn cluster_values_reach_the_spec() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn the_cluster_chart_can_follow_the_load() -> Result<()> {
+    ensure!(of_kind(&template(CLUSTER, "a", &json!({})).await?, "NebulaAutoscaler").is_err());
+    let placement = json!({ "loadAwarePlacement": { "enabled": true } });
+    ensure_has(&spec(json!({})).await?, &[("/loadAwarePlacement", Value::Null)])?;
+    let enabled = [("/loadAwarePlacement/enabled", json!(true))];
+    ensure_has(&spec(json!({ "nebula": placement })).await?, &enabled)?;
+    let behavior = json!({ "scaleDown": { "stabilizationWindowSeconds": 0 } });
+    let autoscaler = json!({ "enable": true, "maxReplicas": 9, "behavior": behavior });
+    let values =
+        json!({ "nameOverride": "db", "nebula": { "graphd": { "autoscaler": autoscaler } } });
+    let objects = template(CLUSTER, "a", &values).await?;
+    let policy = json!({ "minReplicas": 2, "maxReplicas": 9, "behavior": behavior });
+    ensure_has(
+        of_kind(&objects, "NebulaAutoscaler")?,
+        &[("/spec/nebulaClusterRef/name", json!("db")), ("/spec/graphdPolicy", policy)],
+    )
+}

@@ -10,7 +10,8 @@ use k8s_openapi::api::core::v1 as core;
 use nebula_operator::{
     facts::{Node, Nodes, Objects},
     kind::Kind,
-    live::fold::{Metadata, read_kind},
+    live::fold::read_kind,
+    load::{Load, read_usage},
 };
 use report::Report;
 
@@ -28,7 +29,7 @@ pub(crate) struct Arguments {
     /// List the clusters of all namespaces.
     #[arg(short = 'A', long, conflicts_with = "name")]
     all_namespaces: bool,
-    /// `wide` gives every host a row.
+    /// `wide` gives every host a row, with its node's load.
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Output>,
 }
@@ -68,21 +69,30 @@ pub(crate) async fn run(kubernetes: &Kubernetes, arguments: Arguments) -> Result
         reports.push(Report { backups, ..Report::of(cluster, &objects, &nodes) });
     }
     let mut page = Page::for_stdout();
-    let is_wide = arguments.output == Some(Output::Wide);
     match (format, &reports[..]) {
         (Some(format), [report]) if arguments.name.is_some() => format.print(report)?,
         (Some(format), _) => format.print(&serde_json::json!({ "items": reports }))?,
-        (None, [report]) if !arguments.all_namespaces => screen::one(&mut page, report, is_wide),
+        (None, [report]) if !arguments.all_namespaces => {
+            let loads = match arguments.output {
+                Some(Output::Wide) => Some(read_loads(kubernetes, &nodes).await),
+                _ => None,
+            };
+            screen::one(&mut page, report, loads.as_ref());
+        }
         (None, _) => screen::list(&mut page, &reports),
     }
     page.print()?;
     Ok(Exit::worst(reports.iter().map(Report::exit)))
 }
 
-/// Nodes only tell the zone of a host that has none in metad, so a user may lack the right.
+/// Nodes only tell the zone of a host that has none in metad, and what its load is a share of, so a
+/// user may lack the right.
 async fn read_nodes(kubernetes: &Kubernetes) -> Nodes {
-    let nodes = kubernetes.api.list::<Metadata>("/api/v1/nodes", &[]).await;
-    let node =
-        |node: Metadata| Node::of(&core::Node { metadata: node.metadata, ..Default::default() });
-    nodes.into_iter().flatten().map(node).map(|node| (node.name.clone(), node)).collect()
+    let nodes = kubernetes.api.list::<core::Node>("/api/v1/nodes", &[]).await;
+    nodes.iter().flatten().map(Node::of).map(|node| (node.name.clone(), node)).collect()
+}
+
+async fn read_loads(kubernetes: &Kubernetes, nodes: &Nodes) -> screen::Loads {
+    let usage = read_usage(&kubernetes.api).await?;
+    Ok(nodes.values().filter_map(|it| Some((it.name.clone(), Load::of(it, &usage)?))).collect())
 }

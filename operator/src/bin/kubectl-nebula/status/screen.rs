@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use nebula_operator::load::Load;
 use nebula_operator::names::ranges;
 
 use super::report::{ComponentRow, HostRow, Report};
@@ -15,6 +16,9 @@ use crate::{
 const MOST_SINGLE_ROWS: usize = 9;
 const BAR: usize = 8;
 const LONGEST_RANGES: usize = 16;
+
+/// By node, or why there are none.
+pub(super) type Loads = Result<BTreeMap<String, Load>, String>;
 
 fn plain(text: impl ToString) -> Cell {
     (text.to_string(), None)
@@ -55,7 +59,8 @@ pub(super) fn list(page: &mut Page, reports: &[Report]) {
     page.table(&heads, reports.iter().map(row).collect());
 }
 
-pub(super) fn one(page: &mut Page, report: &Report, every_host: bool) {
+/// Only the wide form has `loads`, and it gives every host a row.
+pub(super) fn one(page: &mut Page, report: &Report, loads: Option<&Loads>) {
     headline(page, report);
     page.line("");
     let component = |component: &ComponentRow| {
@@ -73,7 +78,7 @@ pub(super) fn one(page: &mut Page, report: &Report, every_host: bool) {
         report.components.iter().map(component).collect(),
     );
     page.line("");
-    hosts(page, report, every_host);
+    hosts(page, report, loads);
 
     if !report.findings.is_empty() {
         page.line("");
@@ -133,8 +138,8 @@ fn age(since: Timestamp) -> String {
     }
 }
 
-fn hosts(page: &mut Page, report: &Report, every_host: bool) {
-    let groups = match every_host || report.hosts.len() <= MOST_SINGLE_ROWS {
+fn hosts(page: &mut Page, report: &Report, loads: Option<&Loads>) {
+    let groups = match loads.is_some() || report.hosts.len() <= MOST_SINGLE_ROWS {
         true => report.hosts.iter().map(|host| vec![host]).collect(),
         false => alike(&report.hosts),
     };
@@ -157,7 +162,7 @@ fn hosts(page: &mut Page, report: &Report, every_host: bool) {
     let rows = groups.iter().zip(meters).map(|(group, (partitions, leaders))| {
         let first = group[0];
         let pod = format!("{}{}", first.pod, if first.leaving { ", leaving" } else { "" });
-        vec![
+        let mut row = vec![
             plain(label(group)),
             shared(group.iter().map(|host| &host.zone), "zone"),
             shared(group.iter().map(|host| &host.node), "node"),
@@ -165,12 +170,16 @@ fn hosts(page: &mut Page, report: &Report, every_host: bool) {
             first.meta.as_deref().map_or(plain("-"), state),
             partitions,
             leaders,
-        ]
+        ];
+        row.extend(loads.map(|loads| node_load(first, loads)));
+        row
     });
-    page.table(
-        &["STORAGED", "ZONE", "NODE", "POD", "META", "PARTITIONS", "LEADERS"],
-        rows.collect(),
-    );
+    let mut heads = vec!["STORAGED", "ZONE", "NODE", "POD", "META", "PARTITIONS", "LEADERS"];
+    heads.extend(loads.map(|_| "NODE CPU/MEM"));
+    page.table(&heads, rows.collect());
+    if let Some(Err(cause)) = loads {
+        page.paragraph("No node load: ", Some(Colour::Dim), cause);
+    }
     let lags = report.hosts.iter().any(|host| host.leaders > host.partitions);
     let notes = [
         (
@@ -184,6 +193,12 @@ fn hosts(page: &mut Page, report: &Report, every_host: bool) {
     if !notes.is_empty() {
         page.line(page.paint(Colour::Dim, &notes.join(" ")));
     }
+}
+
+fn node_load(host: &HostRow, loads: &Loads) -> Cell {
+    let load = host.node.as_ref().and_then(|node| loads.as_ref().ok()?.get(node));
+    let text = load.map(|load| format!("{:.0}%/{:.0}%", load.cpu * 100.0, load.memory * 100.0));
+    or_dash(text.as_deref())
 }
 
 /// Groups hosts by state, and keeps apart those with far more or less than is usual. Zones are

@@ -39,7 +39,7 @@ fn large() -> Report {
 
 fn shown(every_host: bool) -> String {
     let mut page = Page::default();
-    screen::one(&mut page, &large(), every_host);
+    screen::one(&mut page, &large(), every_host.then(|| Ok(Default::default())).as_ref());
     assert!(page.text.lines().all(|line| line.chars().count() <= WIDTH), "{}", page.text);
     page.text
 }
