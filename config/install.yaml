@@ -614,6 +614,9 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     type: array
                 type: object
+              allowVolumeReplacement:
+                description: Carries out an edit that existing volumes cannot follow, by giving one pod after another new ones.
+                type: boolean
               alpineImage:
                 description: "The image of the log rotation and core dump containers. Default: vesoft/nebula-alpine:latest."
                 type: string
@@ -788,7 +791,7 @@ spec:
                     type: object
                 type: object
               enableAutoFailover:
-                description: Rebuilds a storaged whose node is lost, and restarts a metad whose job planner hangs.
+                description: Rebuilds a metad or storaged whose node is lost, and restarts a metad whose job planner hangs.
                 type: boolean
               enableBR:
                 description: Adds the backup agent to every database pod.
@@ -990,7 +993,7 @@ spec:
                 - image
                 type: object
               failoverPeriod:
-                description: "How long a storaged must be lost before it is rebuilt. Default, also for 0: 5m."
+                description: "How long a member must be lost before it is rebuilt. Default, also for 0: 5m."
                 type: string
               graphd:
                 description: The query servers.
@@ -1582,9 +1585,7 @@ spec:
                   rule: "(has(self.config) && has(self.config.port) ? int(self.config.port) : 9559) == (has(oldSelf.config) && has(oldSelf.config.port) ? int(oldSelf.config.port) : 9559)"
                 - message: "replicas must be odd, such as 1, 3 or 5: an even count tolerates no more failures"
                   optionalOldSelf: true
-                  rule: oldSelf.hasValue() || self.replicas % 2 == 1
-                - message: "replicas cannot change: new metad members could form a second, empty catalogue"
-                  rule: self.replicas == oldSelf.replicas
+                  rule: self.replicas % 2 == 1 || (oldSelf.hasValue() && self.replicas == oldSelf.value().replicas)
                 - message: dataVolumeClaim cannot be added or removed
                   rule: has(self.dataVolumeClaim) == has(oldSelf.dataVolumeClaim)
               networkPolicy:
@@ -2209,6 +2210,27 @@ spec:
                     description: The latest start of a storaged that leader balancing has taken into account.
                     format: date-time
                     type: string
+                  metads:
+                    description: The step that a change to metad's members has reached.
+                    properties:
+                      clusterId:
+                        description: The id of the catalogue, which every member must have.
+                        type: string
+                      joining:
+                        description: Whether the last member is new, and the others are not told of it yet.
+                        type: boolean
+                      listed:
+                        description: How many they are told of in `--meta_server_addrs`.
+                        format: int32
+                        type: integer
+                      members:
+                        description: How many metads run.
+                        format: int32
+                        type: integer
+                      seeding:
+                        description: Whether the catalogue is being copied to the volume of the next member.
+                        type: boolean
+                    type: object
                   newSpaces:
                     description: The spaces that were created, until clients can use them.
                     items:

@@ -178,14 +178,10 @@ fn rules(component: Component) -> Value {
     )];
     if component == Component::Metad {
         rules.push(json!({
-            "rule": "oldSelf.hasValue() || self.replicas % 2 == 1",
+            "rule": "self.replicas % 2 == 1 || (oldSelf.hasValue() && self.replicas == oldSelf.value().replicas)",
             "optionalOldSelf": true,
             "message": "replicas must be odd, such as 1, 3 or 5: an even count tolerates no more failures",
         }));
-        rules.push(rule(
-            "self.replicas == oldSelf.replicas",
-            "replicas cannot change: new metad members could form a second, empty catalogue",
-        ));
         rules.push(rule(
             "has(self.dataVolumeClaim) == has(oldSelf.dataVolumeClaim)",
             "dataVolumeClaim cannot be added or removed",

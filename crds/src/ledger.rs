@@ -47,6 +47,26 @@ pub struct Ledger {
     /// Whether root's generated Secret has existed, so that its loss changes no password.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_root_secret: bool,
+    /// The step that a change to metad's members has reached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metads: Option<MetadChange>,
+}
+
+/// A step in adding, removing or rebuilding a metad.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct MetadChange {
+    /// How many metads run.
+    pub members: i32,
+    /// How many they are told of in `--meta_server_addrs`.
+    pub listed: i32,
+    /// Whether the catalogue is being copied to the volume of the next member.
+    pub seeding: bool,
+    /// Whether the last member is new, and the others are not told of it yet.
+    pub joining: bool,
+    /// The id of the catalogue, which every member must have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
 }
 
 impl Ledger {

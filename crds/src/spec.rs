@@ -41,10 +41,12 @@ pub struct NebulaClusterSpec {
     /// Deletes the volume claims when the cluster is deleted.
     #[serde(rename = "enablePVReclaim")]
     pub enable_pv_reclaim: Option<bool>,
-    /// Rebuilds a storaged whose node is lost, and restarts a metad whose job planner hangs.
+    /// Rebuilds a metad or storaged whose node is lost, and restarts a metad whose job planner hangs.
     pub enable_auto_failover: Option<bool>,
-    /// How long a storaged must be lost before it is rebuilt. Default, also for 0: 5m.
+    /// How long a member must be lost before it is rebuilt. Default, also for 0: 5m.
     pub failover_period: Option<GoDuration>,
+    /// Carries out an edit that existing volumes cannot follow, by giving one pod after another new ones.
+    pub allow_volume_replacement: Option<bool>,
     /// Has node drains take one pod of a component at a time, with PodDisruptionBudgets. Default: true.
     pub enable_disruption_budgets: Option<bool>,
     /// The scheduler of every pod. `nebula-scheduler` means the default scheduler.

@@ -75,6 +75,7 @@ impl Client {
         recover_job(JobRef) -> RecoverJobReply;
         get_space_size(SpaceSizeRequest) -> SpaceSize;
         get_replica_states(ReplicaStatesRequest) -> ReplicaStates;
+        get_cluster_id(Host) -> ClusterId;
         get_led_partitions(Host) -> Partitions;
         transfer_leader(TransferLeaderRequest) -> Empty;
         get_flags(GetFlagsRequest) -> Flags;

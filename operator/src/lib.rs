@@ -9,6 +9,7 @@
 //! A module imports only those that come before it here: `names` and `kind`, `desired`, `facts`,
 //! `render`, `plan`, `report`, `pass`, `live`, `store`, `job`, `transfer`, `backup`, `restore`,
 //! `schedule`, `autoscaler`, `load`, `controller`, `cli`.
+//! The exception is `live`, which starts Jobs for a new metad.
 //!
 //! The library exists for this crate's two programs and the tests. It is not an API, and any
 //! release may change it. Build on `nebula-crds` and `nebula-meta-client`, which stay compatible.

@@ -7,6 +7,8 @@ use nebula_crds::{Component, NebulaClusterSpec};
 pub const FINALIZER: &str = "apps.nebula-graph.io/cluster-cleanup";
 /// The daemons' working directory.
 pub const HOME: &str = "/usr/local/nebula";
+/// How the argument that lists the metads begins.
+pub const METADS_FLAG: &str = "--meta_server_addrs=";
 pub const ZONE_GATE: &str = "nebula-graph.io/zone";
 pub const LOAD_GATE: &str = "nebula-graph.io/load";
 /// Selects what the operator made, for any cluster.
@@ -47,6 +49,10 @@ pub mod annotation {
     pub const ZONE: &str = "nebula-graph.io/zone";
     /// On a claim: `started`, `joined` or `left`.
     pub const MEMBERSHIP: &str = "nebula-graph.io/membership";
+    /// On a claim: the claim template that it was made from, once that StatefulSet is replaced.
+    pub const MADE_FOR: &str = "nebula-graph.io/made-for";
+    /// On a claim: the bytes that the spec asked of it, when it was grown or suspended.
+    pub const ASKED_SIZE: &str = "nebula-graph.io/asked-size";
     /// On a StatefulSet: the template that pods return to while a new one is on trial.
     pub const GOOD_TEMPLATE: &str = "nebula-graph.io/last-good-template";
     /// On an adopted StatefulSet: its daemons stay root, which owns their files.
@@ -81,7 +87,7 @@ pub mod annotation {
     pub const RESTART_ORDINAL: &str = "nebula-graph.io/restart-ordinal";
     /// Set by users on a pod: restarts it.
     pub const RESTART: &str = "nebula-graph.io/restart";
-    /// Set by users on a storaged pod: rebuilds it on empty volumes.
+    /// Set by users on a metad or storaged pod: rebuilds it on empty volumes.
     pub const REBUILD: &str = "nebula-graph.io/rebuild";
     /// Set by users on a cluster: the version to which a downgrade or a jump is allowed.
     pub const ALLOW_VERSION: &str = "nebula-graph.io/allow-version";
@@ -147,11 +153,11 @@ impl Names {
         ordinal_after(&self.workload(component), pod)
     }
 
-    /// The value of `--meta_server_addrs`.
-    pub fn meta_addresses(&self, spec: &NebulaClusterSpec) -> String {
+    /// The value of `--meta_server_addrs` that lists that many metads.
+    pub fn meta_addresses(&self, spec: &NebulaClusterSpec, metads: u32) -> String {
         let port = spec.thrift_port(Component::Metad);
         let address = |ordinal| format!("{}:{port}", self.host(Component::Metad, ordinal));
-        (0..spec.replicas(Component::Metad)).map(address).collect::<Vec<_>>().join(",")
+        (0..metads).map(address).collect::<Vec<_>>().join(",")
     }
 
     /// The four standard labels.

@@ -108,11 +108,13 @@ async fn greet(routes: &Routes, metad: &Host) -> Result<Leader, Failure> {
     check_code(&reply, request.method)
         .map_err(|failure| if failure.code == LEADER_CHANGED { no_leader() } else { failure })?;
 
-    // Pod addresses are reused: the metad at this one may be another cluster's by now.
+    // Pod addresses are reused: the metad at this one may be another cluster's by now. While the
+    // number of metads changes, one of the two lists is part of the other.
     let (members, version) = replies::members(&reply)?;
     let names = |hosts: &[Host]| hosts.iter().map(Host::to_string).collect::<BTreeSet<_>>();
-    if names(&members) != names(&routes.metads) {
-        let members = Vec::from_iter(names(&members)).join(", ");
+    let (theirs, ours) = (names(&members), names(&routes.metads));
+    if !members.contains(metad) || !(theirs.is_subset(&ours) || ours.is_subset(&theirs)) {
+        let members = Vec::from_iter(theirs).join(", ");
         let message = format!("it belongs to another cluster, whose metads are {members:.300}");
         return Err(Failure::of(FailureKind::WrongCluster, message));
     }

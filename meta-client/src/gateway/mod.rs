@@ -1,6 +1,7 @@
 //! Serves `MetaAdmin` from stock daemons, and keeps the wire's quirks to itself.
 
 pub(crate) mod accounts;
+mod cluster_id;
 mod http;
 mod leader;
 mod members;
@@ -167,6 +168,10 @@ impl MetaAdmin for Gateway {
         Ok(Response::new(ReplicaStates { states }))
     }
 
+    async fn get_cluster_id(&self, request: Request<Host>) -> Answer<ClusterId> {
+        Ok(Response::new(ClusterId { id: self.read_cluster_id(request.get_ref()).await? }))
+    }
+
     async fn get_led_partitions(&self, request: Request<Host>) -> Answer<Partitions> {
         let question = requests::get_led_partitions();
         let reply = self.ask_admin(request.get_ref(), &question, READ_DEADLINE).await?;
@@ -297,6 +302,7 @@ pub fn decode_every_way(message: Vec<u8>, method: &str, sequence: i32) -> Vec<Fa
         replies::job_id(&reply).err(),
         replies::recovered(&reply).err(),
         replies::replica_state(&reply).err(),
+        cluster_id::in_reply(&reply).err(),
         replies::led_partitions(&reply).err(),
         replies::check_transfer(&reply).err(),
         replies::check_checkpoint(&reply).err(),

@@ -7,7 +7,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use super::{
-    accounts,
+    accounts, cluster_id,
     replies::{self, HostTable},
     requests::{self, Request},
 };
@@ -127,6 +127,7 @@ fn requests_are_byte_for_byte_those_that_metad_took() {
 fn reply_to(name: &str, request: &Request) -> Reply {
     let lines = include_str!("../../recordings/backup.jsonl").lines();
     let lines = lines.chain(include_str!("../../recordings/accounts.jsonl").lines());
+    let lines = lines.chain(include_str!("../../recordings/members.jsonl").lines());
     let mut all = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
     let exchange = all.find(|exchange| exchange["name"] == name).unwrap();
     let recorded = hex::decode(text(&exchange["request_hex"])).unwrap();
@@ -385,4 +386,11 @@ fn damaged_replies_decode_or_fail_as_unreadable() {
             prop_assert!(matches!(failure.kind(), FailureKind::BadReply | FailureKind::Refused));
         }
     });
+}
+
+#[test]
+fn a_follower_tells_its_cluster_id_while_it_refuses_the_heartbeat() {
+    let reply = reply_to("heartBeat/follower", &cluster_id::first_heartbeat());
+    assert!(replies::check_code(&reply, "heartBeat").is_err());
+    assert_eq!(cluster_id::in_reply(&reply).unwrap(), 1_506_283_163_052_538_691);
 }

@@ -19,6 +19,10 @@ impl Struct {
         self.field(I32, id).raw(&value.to_be_bytes())
     }
 
+    pub(crate) fn i64(self, id: i16, value: i64) -> Self {
+        self.field(I64, id).raw(&value.to_be_bytes())
+    }
+
     pub(crate) fn text(self, id: i16, value: &str) -> Self {
         self.field(BINARY, id).sized(value)
     }

@@ -1,7 +1,6 @@
 //! Describes each Job of a backup.
 
 use nebula_crds::Component::{self, Metad, Storaged};
-use serde_json::json;
 
 use super::{Access, Ledger, Member, Step, read};
 use crate::{
@@ -62,7 +61,9 @@ impl Blueprints<'_> {
         if let Some((component, ordinal)) = member.map(Member::pod) {
             let daemon = pod_name(&self.key.1, component, ordinal);
             // With no daemon, the volume alone decides on the node.
-            job.pod["affinity"] = json!(live.map(|_| beside(&daemon)));
+            if live.is_some() {
+                job.place_beside(&daemon);
+            }
             job.data = Some((mounts, daemon));
         }
         if let Some((_, desired)) = self.cluster.filter(|_| step == Step::Checkpoint) {
@@ -100,7 +101,7 @@ impl Blueprints<'_> {
             spec,
             warnings: warning.into_iter().collect(),
             spaces: self.ledger.spaces.clone(),
-            metads: (0..desired.spec.replicas(Metad)).map(|it| daemon(Metad, it)).collect(),
+            metads: (0..desired.metads.members).map(|it| daemon(Metad, it)).collect(),
             own_metad: ordinals(Metad).next()?,
             storageds: ordinals(Storaged).map(|it| daemon(Storaged, it)).collect(),
             storaged_data_paths: self.ledger.access.as_ref()?.1.mounts.0.len(),
@@ -112,12 +113,4 @@ impl Blueprints<'_> {
             }),
         })
     }
-}
-
-/// The affinity for the node of a StatefulSet's pod, wherever that is by then.
-fn beside(pod: &str) -> serde_json::Value {
-    json!({ "podAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [{
-        "topologyKey": label::HOSTNAME,
-        "labelSelector": { "matchLabels": { "statefulset.kubernetes.io/pod-name": pod } },
-    }]}})
 }

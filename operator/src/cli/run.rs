@@ -43,7 +43,7 @@ pub(super) struct RunArgs {
     /// Who picks the user and group ids of the clusters' pods.
     #[arg(long, default_value = "auto", value_name = "WHO")]
     pod_user_ids: UserIds,
-    /// The image of the Jobs that back up and restore. Default: that of the operator's own pod.
+    /// The image of the Jobs that back up, restore and add metads. Default: that of the operator's own pod.
     #[arg(long, value_name = "IMAGE")]
     backup_image: Option<String>,
 

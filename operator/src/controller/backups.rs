@@ -6,7 +6,7 @@ use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, select_all},
 };
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::APIResourceList};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind},
     runtime::{
@@ -30,7 +30,7 @@ use crate::{
     backup,
     live::{
         Shared,
-        api::{Api, ApiError},
+        api::ApiError,
         cache::{Key, key_of},
     },
     restore, schedule,
@@ -55,7 +55,7 @@ pub(super) async fn run(
     mut synced: watch::Receiver<bool>,
 ) {
     let mut syncing = Some(syncing);
-    let check = || check(&scopes, options, &shared.api);
+    let check = || check(&scopes, shared);
     let image = FEATURE.wait_until_on(&scopes, check, || drop(syncing.take())).await;
     let selector = options.selection.selector.clone();
     let context = Arc::new(Context { shared: shared.clone(), image, selector });
@@ -97,8 +97,8 @@ pub(super) async fn run(
 }
 
 /// The image of the Jobs, or why backups stay off.
-async fn check(scopes: &[Scope<'_>], options: &Options, api: &Api) -> Result<String, ApiError> {
-    let off = |message: String| ApiError { code: 404, message };
+async fn check(scopes: &[Scope<'_>], shared: &Shared) -> Result<String, ApiError> {
+    let api = &shared.api;
     let kinds: APIResourceList = api.get(&format!("/apis/{GROUP}/v1alpha1")).await?.parse()?;
     for kind in KINDS {
         let mut ours = kinds
@@ -115,22 +115,7 @@ async fn check(scopes: &[Scope<'_>], options: &Options, api: &Api) -> Result<Str
         // The roles of an earlier release allow that, and not this.
         api.get(&format!("/apis/batch/v1{within}/jobs?limit=1")).await?;
     }
-    if let Some(image) = &options.backup_image {
-        return Ok(image.clone());
-    }
-    let path = format!(
-        "/api/v1/namespaces/{}/pods/{}",
-        options.settings.operator_namespace, options.pod_name
-    );
-    let unknown = |cause: &dyn std::fmt::Display| {
-        off(format!("the operator's image is not known ({cause}); set --backup-image"))
-    };
-    let pod: Pod = match api.get(&path).await {
-        Err(error) if !error.is_transient() => return Err(unknown(&error)),
-        answer => answer?.parse()?,
-    };
-    crate::job::operator_image(pod.spec.as_ref())
-        .ok_or_else(|| unknown(&"its pod has no container `operator`"))
+    shared.job_image.image(api).await
 }
 
 fn resource(kind: &str) -> ApiResource {

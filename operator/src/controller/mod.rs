@@ -22,6 +22,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
     desired::{Settings, UserIds},
+    job::ImageSource,
     live::{
         Selection, Shard, Shared,
         api::Api,
@@ -88,6 +89,13 @@ async fn act(
     let shared = Shared {
         api,
         cache: Cache::default(),
+        job_image: match &options.backup_image {
+            Some(image) => ImageSource::Given(image.clone()),
+            None => ImageSource::OwnPod {
+                namespace: settings.operator_namespace.clone(),
+                name: options.pod_name.clone(),
+            },
+        },
         settings,
         shard: options
             .election

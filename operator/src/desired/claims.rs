@@ -5,7 +5,8 @@ use nebula_crds::{Component, NebulaClusterSpec, StorageClaim, format_bytes, pars
 use super::text;
 use crate::names::data_template;
 
-#[derive(Clone, Debug, PartialEq)]
+/// It is stored as JSON, in a claim's `made-for` annotation.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct ClaimTemplate {
     pub name: String,
     pub bytes: u64,

@@ -93,6 +93,14 @@ pub fn reserved_bytes(spec: &NebulaClusterSpec, component: Component) -> u64 {
     set.and_then(|bytes| bytes.parse().ok()).unwrap_or(RESERVED_BYTES)
 }
 
+/// How much data fits on data volumes of these sizes. A tenth is left for compactions, and a daemon
+/// refuses writes once a volume has less than its reserve left.
+pub fn usable_bytes(spec: &NebulaClusterSpec, component: Component, volumes: &[u64]) -> u64 {
+    let capacity = volumes.iter().fold(0u64, |sum, size| sum.saturating_add(*size));
+    let reserve = reserved_bytes(spec, component).saturating_mul(volumes.len() as u64);
+    (capacity - capacity / 10).saturating_sub(reserve)
+}
+
 /// The value that a run-time flag should have.
 pub fn runtime_value<'a>(
     spec: &'a NebulaClusterSpec,

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::flags;
 use crate::names::Names;
 
-/// None of these may change once a component has run. They are stored on its ConfigMap as JSON,
-/// because a suspended cluster has no StatefulSet to compare the spec with.
+/// Only the number of metads may change once a component has run. They are stored on its ConfigMap
+/// as JSON, because a suspended cluster has no StatefulSet to compare the spec with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Layout {
@@ -23,20 +23,26 @@ impl Layout {
         spec: &NebulaClusterSpec,
         names: &Names,
         component: Component,
+        metads: u32,
     ) -> Option<Self> {
         Some(Self {
             data_path: Some(flags::data_path(spec, component)?),
-            meta_addresses: Some(names.meta_addresses(spec)),
+            meta_addresses: Some(names.meta_addresses(spec, metads)),
             port: Some(spec.thrift_port(component)),
             data_volumes: spec.data_claims(component).len(),
         })
     }
 
-    pub fn metads(&self) -> Option<usize> {
-        Some(self.meta_addresses.as_ref()?.split(',').count())
+    pub fn metads(&self) -> Option<u32> {
+        self.meta_addresses.as_deref().map(count_addresses)
     }
 
     pub fn cluster_domain(&self) -> Option<&str> {
         Some(self.meta_addresses.as_ref()?.split_once(".svc.")?.1.split_once(':')?.0)
     }
+}
+
+/// How many metads a value of `--meta_server_addrs` lists.
+pub(crate) fn count_addresses(list: &str) -> u32 {
+    list.split(',').count().try_into().unwrap_or(u32::MAX)
 }

@@ -3,6 +3,7 @@
 mod claims;
 pub mod flags;
 mod layout;
+mod metads;
 mod placement;
 mod revision;
 mod settings;
@@ -17,6 +18,8 @@ pub use claims::ClaimTemplate;
 use jiff::Timestamp;
 use kube::ResourceExt;
 pub use layout::Layout;
+pub(crate) use layout::count_addresses;
+pub use metads::MetadGroup;
 use nebula_crds::{Component, Invalid, NebulaCluster, NebulaClusterSpec};
 use nebula_meta_client::Host;
 pub use placement::Placement;
@@ -73,7 +76,7 @@ impl Restoring {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Desired {
     pub names: Names,
     pub uid: String,
@@ -87,14 +90,18 @@ pub struct Desired {
     pub restoring: Option<Restoring>,
     pub allowed_version: Option<String>,
     pub restart_timestamp: Option<String>,
+    /// The metads that should run now. It differs from the spec while their number changes.
+    pub metads: MetadGroup,
     pub components: PerComponent<DesiredComponent>,
     /// The digest of each object that follows from the spec alone.
     pub objects: BTreeMap<ObjectKey, String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct DesiredComponent {
     pub replicas: u32,
+    /// How many metads its daemons are told of.
+    pub metads: u32,
     pub restart_hash: String,
     pub placement_hash: String,
     pub startup_flags_hash: String,
@@ -133,6 +140,7 @@ impl Desired {
             components: PerComponent::from_fn(|c| {
                 DesiredComponent::new(spec, &names, c, certificates)
             }),
+            metads: MetadGroup::of(spec.replicas(Component::Metad)),
             names,
             uid: cluster.uid().unwrap_or_default(),
             created: cluster.creation_timestamp().map(|time| time.0).unwrap_or_default(),
@@ -147,6 +155,24 @@ impl Desired {
             restart_timestamp: annotated(annotation::RESTART_TIMESTAMP),
             objects: BTreeMap::new(),
         })
+    }
+
+    /// The same at one step of a change to the number of metads. `listed` is how many metads each
+    /// component is told of. This leaves the templates' digests as they were.
+    pub(crate) fn at_step(&self, group: MetadGroup, listed: &PerComponent<u32>) -> Self {
+        let mut desired = Self { metads: group, ..self.clone() };
+        desired.components[Component::Metad].replicas = group.members;
+        for component in Component::ALL {
+            let wanted = &mut desired.components[component];
+            wanted.metads = listed[component];
+            wanted.layout = Layout::of(&self.spec, &self.names, component, wanted.metads);
+        }
+        desired
+    }
+
+    /// The value of `--meta_server_addrs` for a component's daemons.
+    pub fn meta_addresses(&self, component: Component) -> String {
+        self.names.meta_addresses(&self.spec, self.components[component].metads)
     }
 
     /// The identity under which metad knows a pod.
@@ -167,18 +193,19 @@ impl DesiredComponent {
         component: Component,
         certificates: Option<&str>,
     ) -> Self {
-        let placement = Placement::of(spec, component);
+        let (placement, metads) = (Placement::of(spec, component), spec.replicas(Component::Metad));
         let mut labels = spec.pods(component).labels.clone().unwrap_or_default();
         let standard = names.labels(component.name());
         labels.retain(|key, _| !standard.contains_key(key));
         Self {
             replicas: spec.replicas(component),
+            metads,
             restart_hash: revision::restart_hash(spec, component, certificates),
             placement_hash: revision::placement_hash(spec, component, &placement),
             startup_flags_hash: revision::startup_flags_hash(spec, component),
             template_hash: String::new(),
             flag_file_hash: digest(flags::file(spec, component)),
-            layout: Layout::of(spec, names, component),
+            layout: Layout::of(spec, names, component, metads),
             placement,
             claims: ClaimTemplate::all(spec, component),
             labels,

@@ -205,6 +205,8 @@ pub struct Raft {
     leaders: BTreeMap<(i32, i32), u32>,
     /// How many copies each storaged has opened, by ordinal.
     opened: BTreeMap<u32, u32>,
+    /// How much of its log each metad that votes has committed, by ordinal.
+    metad_logs: BTreeMap<u32, i64>,
 }
 
 impl Raft {
@@ -235,6 +237,9 @@ impl Raft {
                 if state.voting && component == Component::Storaged {
                     *raft.opened.entry(ordinal).or_default() += 1;
                 }
+                if state.voting && component == Component::Metad {
+                    raft.metad_logs.insert(ordinal, state.committed);
+                }
                 if state.leader {
                     raft.leaders.insert(*partition, ordinal);
                 }
@@ -254,6 +259,11 @@ impl Raft {
 
     pub fn metad_caught_up(&self, ordinal: u32) -> bool {
         self.caught_up.contains(&(Component::Metad, ordinal, (0, 0)))
+    }
+
+    /// Whether a metad holds any catalogue. `None` if it does not run, or does not vote.
+    pub fn metad_has_data(&self, ordinal: u32) -> Option<bool> {
+        self.metad_logs.get(&ordinal).map(|committed| *committed > 0)
     }
 
     /// Someone else's host cannot be asked, so it never counts. Where one leads, our copies can be

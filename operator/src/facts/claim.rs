@@ -10,7 +10,7 @@ use k8s_openapi::{
 use nebula_crds::parse_quantity;
 
 use super::{Identity, annotation_of, applied_labels, created};
-use crate::names::annotation;
+use crate::{desired::ClaimTemplate, names::annotation};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
@@ -24,6 +24,10 @@ pub struct Claim {
     pub requested: u64,
     pub capacity: u64,
     pub labels: BTreeMap<String, String>,
+    /// What the spec asked of it when it was last grown or suspended, or 0.
+    pub asked_size: u64,
+    /// The template that it was made from, if that is not its present StatefulSet's.
+    pub made_for: Option<Box<ClaimTemplate>>,
 }
 
 /// Whether the daemon on a claim has joined the cluster. It is stored in an annotation.
@@ -72,6 +76,11 @@ impl Claim {
             requested: requested(spec),
             capacity: storage(bound.and_then(|status| status.capacity.as_ref())),
             labels: applied_labels(meta),
+            asked_size: annotation_of(meta, annotation::ASKED_SIZE)
+                .and_then(|it| it.parse().ok())
+                .unwrap_or(0),
+            made_for: annotation_of(meta, annotation::MADE_FOR)
+                .and_then(|json| serde_json::from_str(&json).ok()),
         }
     }
 }

@@ -5,9 +5,13 @@
 mod accounts;
 mod catalogue;
 mod claim;
+mod metads;
 mod node;
 mod object;
 mod pod;
+mod room;
+mod seed;
+mod storage_class;
 mod workload;
 
 use std::{
@@ -28,11 +32,15 @@ pub use node::{Amounts, Node, Nodes};
 pub use object::{Budget, FlagFiles, Object, ZoneMap};
 pub use pod::{Pod, PodState, Revision};
 pub(crate) use pod::{daemon, flag};
+pub use room::{Bounds, Demand, Room};
+pub use seed::{SeedJob, SeedJobs};
+pub use storage_class::{StorageClass, StorageClasses};
 pub use workload::Workload;
 
 use crate::{
     desired::{Layout, PerComponent, RunAs, Settings, UserIds},
     kind::ObjectKey,
+    names::is_data_template,
 };
 
 /// One cluster's objects in Kubernetes.
@@ -56,6 +64,18 @@ pub struct ComponentObjects {
 impl ComponentObjects {
     pub fn claims_of(&self, ordinal: u32) -> impl Iterator<Item = (&String, &Claim)> {
         self.claims.get(&ordinal).into_iter().flatten()
+    }
+
+    /// Whether a pod has a data claim that is bound, and is not being deleted.
+    pub fn has_data_volume(&self, ordinal: u32) -> bool {
+        self.claims_of(ordinal).any(|(template, claim)| {
+            is_data_template(template) && claim.volume.is_some() && !claim.terminating
+        })
+    }
+
+    /// Whether any claim of a pod is being deleted.
+    pub fn loses_claims(&self, ordinal: u32) -> bool {
+        self.claims_of(ordinal).any(|(_, claim)| claim.terminating)
     }
 
     /// What the component runs with, or last ran with if it is suspended.
@@ -92,6 +112,12 @@ pub enum Need {
     UnknownFlags,
     /// The Secrets of `auth`, and the users in metad.
     Accounts,
+    /// The id of the catalogue on each metad.
+    ClusterIds,
+    TextIndexes,
+    SeedJobs,
+    /// What the nodes have left for new pods. It takes a list of all pods in Kubernetes.
+    Room,
 }
 
 pub type Needs = BTreeSet<Need>;
@@ -143,8 +169,14 @@ impl Observed {
 pub struct Extra {
     /// Where each bound volume of a pod can be used, by volume name. `None` is anywhere.
     pub volumes: BTreeMap<String, Option<NodeSelector>>,
-    /// Whether each StorageClass can expand.
-    pub storage_classes: Option<BTreeMap<String, bool>>,
+    pub storage_classes: Option<StorageClasses>,
+    pub room: Option<Arc<Room>>,
+    /// By the ordinal of each metad that answered. The leader does not tell its own.
+    pub cluster_ids: BTreeMap<u32, Option<i64>>,
+    /// The error says why they could not be read.
+    pub seed_jobs: Option<Result<SeedJobs, String>>,
+    /// The names of the full-text indexes.
+    pub text_indexes: Option<Vec<String>>,
     /// Why a StatefulSet's controller last failed to create a pod.
     pub create_failures: PerComponent<Option<String>>,
     /// Bytes on disk, by space id and storaged ordinal.

@@ -9,14 +9,19 @@ use k8s_openapi::{
 };
 use nebula_crds::Component;
 
-use super::{Identity, annotation_of, applied_labels, created};
-use crate::names::{HOME, ZONE_GATE, annotation, label};
+use super::{Identity, annotation_of, applied_labels, created, owner};
+use crate::{
+    desired::count_addresses,
+    names::{HOME, METADS_FLAG, ZONE_GATE, annotation, label},
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pod {
     pub identity: Identity,
     pub created: Timestamp,
     pub terminating: bool,
+    /// Whether it has no StatefulSet, which was deleted without its pods.
+    pub orphaned: bool,
     pub state: PodState,
     /// Whether Kubernetes calls the whole pod Ready.
     pub ready: bool,
@@ -68,6 +73,8 @@ pub struct Revision {
     /// `None` if an earlier operator made it, and the value is not recorded yet.
     pub startup_flags: Option<String>,
     pub version: String,
+    /// How many metads the daemon is told of.
+    pub metads: Option<u32>,
     pub cluster_restart: Option<String>,
     pub workload_restart: Option<String>,
 }
@@ -85,6 +92,7 @@ impl Revision {
                 .unwrap_or_default()
                 .1
                 .to_owned(),
+            metads: flag(daemon, METADS_FLAG).as_deref().map(count_addresses),
             cluster_restart: annotation_of(meta, annotation::CLUSTER_RESTART),
             workload_restart: annotation_of(meta, annotation::RESTART_TIMESTAMP),
         }
@@ -102,6 +110,7 @@ impl Pod {
             identity: Identity::of(meta),
             created: created(meta),
             terminating: meta.deletion_timestamp.is_some(),
+            orphaned: owner(meta).is_none(),
             state: state(pod, container),
             ready: condition(pod, "Ready").is_some_and(|ready| ready.status == "True"),
             unready_sidecar: container.filter(|it| it.ready).and_then(|_| unready_sidecar(pod)),

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     desired::{ClaimTemplate, Layout},
-    names::{annotation, is_data_template},
+    names::{METADS_FLAG, annotation, is_data_template},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -93,7 +93,7 @@ impl Workload {
                 .map(|(digest, daemon)| Box::new((daemon.clone(), digest))),
             ran_as_root,
             thrift_port: port(daemon, "thrift"),
-            meta_addresses: flag(daemon, "--meta_server_addrs="),
+            meta_addresses: flag(daemon, METADS_FLAG),
             data_path: flag(daemon, "--data_path="),
             restart_timestamp: rollout_restart
                 .or_else(|| annotation_of(meta, annotation::RESTART_TIMESTAMP)),

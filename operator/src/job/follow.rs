@@ -1,6 +1,6 @@
 //! Creates and deletes Jobs, and reads how they stand.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -30,8 +30,9 @@ const LOG_DEADLINE: Duration = Duration::from_secs(3);
 pub struct JobState {
     pub created: Timestamp,
     pub phase: Phase,
-    /// The node of its newest pod.
+    /// The node and address of its newest pod.
     pub node: Option<String>,
+    pub ip: Option<IpAddr>,
     /// Whether it has been deleted. It stays until its pods are gone.
     pub terminating: bool,
 }
@@ -90,6 +91,7 @@ impl Jobs<'_> {
             let pod = newest_pod(pods, step);
             let state = JobState {
                 node: pod.and_then(|pod| pod.spec.as_ref()?.node_name.clone()),
+                ip: pod.and_then(|pod| pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()),
                 created: job.metadata.creation_timestamp.as_ref()?.0,
                 phase: self.phase(job, pod).await,
                 terminating: job.metadata.deletion_timestamp.is_some(),

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::PodSpec;
 use nebula_crds::{JobSettings, SslCerts};
 use serde_json::{Value, json};
 
@@ -23,10 +22,15 @@ const LONGEST_ARGUMENT: usize = 60_000;
 /// How often a Job is run again after it was killed, or lost the store.
 const RETRIES: u32 = 5;
 
-/// The image of the operator's own pod, which its Jobs run too.
-pub fn operator_image(pod: Option<&PodSpec>) -> Option<String> {
-    pod?.containers.iter().find(|container| container.name == "operator")?.image.clone()
-}
+/// The fields of a daemon's pod that say where it may run.
+const PLACEMENT: [&str; 6] = [
+    "affinity",
+    "imagePullSecrets",
+    "nodeSelector",
+    "schedulerName",
+    "tolerations",
+    "topologySpreadConstraints",
+];
 
 /// What all the Jobs of one backup or restore have in common.
 pub struct Runner<'a> {
@@ -70,6 +74,24 @@ impl Blueprint {
             resources: None,
         }
     }
+
+    /// Runs where a pod of that daemon's template may, for a volume stays where it is first used.
+    /// With the daemon's labels and requests, Jobs are spread as the daemons will be.
+    pub fn place_like(&mut self, template: &Value) {
+        self.labels =
+            serde_json::from_value(template["metadata"]["labels"].clone()).unwrap_or_default();
+        let resources = &template["spec"]["containers"][0]["resources"];
+        self.resources = resources.as_object().filter(|it| !it.is_empty()).map(|it| json!(it));
+        PLACEMENT.into_iter().for_each(|field| self.pod[field] = template["spec"][field].clone());
+    }
+
+    /// Runs on the node of a StatefulSet's pod, wherever that is by then.
+    pub fn place_beside(&mut self, pod: &str) {
+        self.pod["affinity"] = json!({ "podAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": [{
+            "topologyKey": label::HOSTNAME,
+            "labelSelector": { "matchLabels": { "statefulset.kubernetes.io/pod-name": pod } },
+        }]}});
+    }
 }
 
 impl Runner<'_> {
@@ -95,8 +117,11 @@ impl Runner<'_> {
         let (name, mut labels) = (self.job_name(&job.step), job.labels.clone());
         labels.insert(label::JOB_OWNER.into(), self.owner.1.into());
         labels.insert(label::JOB_STEP.into(), job.step.clone());
-        // The operator runs a checkpoint again itself, with the addresses that pods have by then.
-        let is_run_once = matches!(job.work, Work::Checkpoint(_));
+        // The operator runs these again itself, with the addresses that pods have by then.
+        let is_run_once = matches!(
+            job.work,
+            Work::Checkpoint(_) | Work::SendCatalogue { .. } | Work::ReceiveCatalogue { .. }
+        );
         let is_final =
             json!({ "containerName": CONTAINER, "operator": "In", "values": [FINAL_FAILURE] });
         without_nulls(json!({

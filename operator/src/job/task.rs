@@ -1,6 +1,9 @@
 //! What a Job is asked to do, and what it answers.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
 
 use nebula_meta_client::Host;
 use serde::{Deserialize, Serialize};
@@ -59,6 +62,16 @@ pub enum Work {
     Download {
         backup: String,
         member: String,
+    },
+    /// Offers metad's files on that port of `POD_IP`, encrypted with `secret`, until it is stopped.
+    SendCatalogue {
+        port: u16,
+        secret: String,
+    },
+    /// Fetches them to a volume on which no metad has run.
+    ReceiveCatalogue {
+        from: SocketAddr,
+        secret: String,
     },
     /// Prints a `Listed` for each backup as its result.
     List,

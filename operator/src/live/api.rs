@@ -129,6 +129,30 @@ impl Api {
             .unwrap_or_default())
     }
 
+    /// Gives `take` each object that the field selector picks. It holds one page at a time.
+    pub async fn visit<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        fields: &str,
+        mut take: impl FnMut(T),
+    ) -> Result<(), ApiError> {
+        #[derive(serde::Deserialize)]
+        struct Page<T> {
+            metadata: kube::core::ListMeta,
+            items: Option<Vec<T>>,
+        }
+        let mut next = Some(String::new());
+        while let Some(token) = next {
+            let pairs = [("fieldSelector", fields), ("limit", "200"), ("continue", &token)];
+            let query =
+                form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+            let page: Page<T> = self.get(&format!("{path}?{query}")).await?.parse()?;
+            page.items.into_iter().flatten().for_each(&mut take);
+            next = page.metadata.continue_.filter(|token| !token.is_empty());
+        }
+        Ok(())
+    }
+
     pub async fn post(&self, path: &str, object: &Value) -> Result<Answer, ApiError> {
         self.send(
             Method::POST,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     desired::{Desired, RunAs},
     facts::{Identity, Observed},
-    names::{ZONE_GATE, annotation},
+    names::{METADS_FLAG, ZONE_GATE, annotation},
     plan::{LabelChange, TemplateChange},
     render::{self, Live},
 };
@@ -83,10 +83,22 @@ pub(super) fn change_template(
             let saved = live["metadata"]["annotations"][annotation::GOOD_TEMPLATE].as_str();
             if let Some(template) = saved.and_then(|saved| serde_json::from_str(saved).ok()) {
                 live["spec"]["template"] = template;
+                list_metads(desired, component, &mut live["spec"]["template"]);
             }
         }
         TemplateChange::ForgetLastGood => {
             remove_entry(&mut live["metadata"]["annotations"], annotation::GOOD_TEMPLATE)
+        }
+    }
+}
+
+/// The number of metads may have changed since a template was saved. A metad that started on the
+/// old list could lead beside the real leader.
+fn list_metads(desired: &Desired, component: Component, template: &mut Value) {
+    let arguments = template.pointer_mut("/spec/containers/0/args").and_then(Value::as_array_mut);
+    for argument in arguments.into_iter().flatten() {
+        if argument.as_str().is_some_and(|text| text.starts_with(METADS_FLAG)) {
+            *argument = json!(render::metads_argument(desired, component));
         }
     }
 }

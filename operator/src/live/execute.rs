@@ -148,6 +148,11 @@ impl Session {
                     json!({ "preconditions": { "uid": uid }, "propagationPolicy": "Foreground" });
                 self.delete(&workload_key(component), options).await
             }
+            Action::OrphanWorkload { component, uid, .. } => {
+                let options =
+                    json!({ "preconditions": { "uid": uid }, "propagationPolicy": "Orphan" });
+                self.delete(&workload_key(component), options).await
+            }
 
             Action::LiftGate { pod, zones } => self.lift_gate(pod, zones).await,
             Action::AdoptPod { pod, current } => {
@@ -216,8 +221,17 @@ impl Session {
                 self.merge(&claim_key(claim), &claim.identity.uid, relabel(change)).await
             }
             Action::GrowClaim { claim, template } => {
-                let size = json!({ "spec": { "resources": { "requests": { "storage": template.quantity() } } } });
-                self.merge(&claim_key(claim), &claim.identity.uid, size).await
+                let mut patch = annotate(annotation::ASKED_SIZE, json!(template.bytes.to_string()));
+                patch["spec"]["resources"]["requests"]["storage"] = json!(template.quantity());
+                self.merge(&claim_key(claim), &claim.identity.uid, patch).await
+            }
+            Action::RecordAskedSize { claim, bytes } => {
+                let patch = annotate(annotation::ASKED_SIZE, json!(bytes.to_string()));
+                self.merge(&claim_key(claim), &claim.identity.uid, patch).await
+            }
+            Action::RecordClaimTemplate { claim, template } => {
+                let patch = annotate(annotation::MADE_FOR, json!(json!(template).to_string()));
+                self.merge(&claim_key(claim), &claim.identity.uid, patch).await
             }
             Action::DeleteClaim { claim, .. } => {
                 self.delete(
@@ -226,6 +240,12 @@ impl Session {
                 )
                 .await
             }
+
+            Action::SendCatalogue { claim } => self.start_seed_job(desired, claim, None).await,
+            Action::ReceiveCatalogue { claim, from, .. } => {
+                self.start_seed_job(desired, claim, Some(*from)).await
+            }
+            Action::DeleteSeedJobs { .. } => self.delete_seed_jobs(desired).await,
 
             Action::RegisterHost { ordinal, zone, .. } => {
                 self.register(storaged(ordinal), zone.clone()).await

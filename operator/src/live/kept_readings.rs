@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Instant,
 };
 
@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::NodeSelector;
 use nebula_crds::{Component, SecretKey};
 
 use super::passwords::KeptPassword;
-use crate::desired::PerComponent;
+use crate::{desired::PerComponent, facts::Room};
 
 pub(super) type Flags = BTreeMap<String, String>;
 
@@ -23,6 +23,7 @@ pub(super) struct Kept {
     pub(super) flags: BTreeMap<(Component, u32), FlagReading>,
     pub(super) passwords: BTreeMap<SecretKey, KeptPassword>,
     pub(super) create_failures: Option<(Instant, Vec<CreateFailure>)>,
+    pub(super) room: Option<RoomReading>,
     /// With the restart hash that each was read for, which covers the image and the flags' names.
     pub(super) unknown_flags: PerComponent<(String, Vec<String>)>,
 }
@@ -30,6 +31,13 @@ pub(super) struct Kept {
 pub(super) struct CreateFailure {
     pub(super) workload_uid: String,
     pub(super) cause: String,
+}
+
+pub(super) struct RoomReading {
+    /// The UID and node of each of the cluster's pods at the time.
+    pub(super) placed: Vec<(String, Option<String>)>,
+    pub(super) at: Instant,
+    pub(super) room: Option<Arc<Room>>,
 }
 
 pub(super) struct FlagReading {

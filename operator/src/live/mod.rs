@@ -14,6 +14,8 @@ mod kept_readings;
 mod observe;
 mod passwords;
 mod readings;
+mod room;
+mod seed;
 mod session;
 mod shard_leases;
 mod shards;

@@ -127,11 +127,13 @@ impl World for Session {
         if self.shared.shard.as_ref().zip(acting).is_some_and(|(own, acting)| own.name != *acting) {
             return Err(Halt::Overtaken);
         }
-        let (prepared, is_new) = self.prepare(&cached.cluster).await?;
-        let desired = prepared.desired.clone();
+        let (mut prepared, is_new) = self.prepare(&cached.cluster).await?;
         if live {
-            read_live(api, &desired.names, Arc::make_mut(&mut cached.objects)).await?;
+            read_live(api, &prepared.desired.names, Arc::make_mut(&mut cached.objects)).await?;
         }
+        let desired =
+            render::in_force(&prepared.desired, &cached.cluster.status.ledger, &cached.objects);
+        prepared.desired = desired.clone();
         if needs.contains(&Need::LiveNodes) {
             let nodes = api.list::<core::Node>("/api/v1/nodes", &[]).await?;
             cached.nodes = Some(Arc::new(

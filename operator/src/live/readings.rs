@@ -15,7 +15,7 @@ use nebula_crds::{
     Ledger,
 };
 use nebula_meta_client::proto::{
-    GetFlagsRequest, HttpEndpoint, PartitionRef, ReplicaStatesRequest, SpaceSizeRequest,
+    Empty, GetFlagsRequest, HttpEndpoint, PartitionRef, ReplicaStatesRequest, SpaceSizeRequest,
 };
 
 use super::{
@@ -24,7 +24,9 @@ use super::{
 };
 use crate::{
     desired::{Desired, PerComponent, flags},
-    facts::{Catalogue, Extra, Need, Needs, Objects, Pod, Raft, ReplicaStates},
+    facts::{
+        self, Catalogue, Extra, Need, Needs, Objects, Pod, Raft, ReplicaStates, StorageClasses,
+    },
 };
 
 const READS_AT_ONCE: usize = 16;
@@ -66,7 +68,7 @@ impl Session {
         extra.without_load = self.shared.cache.without_load(&self.key);
         for need in needs {
             match (*need, catalogue) {
-                (Need::Volumes | Need::StorageClasses, _)
+                (Need::Volumes | Need::StorageClasses | Need::Room, _)
                     if !self.shared.cache.may_read_cluster_wide() => {}
                 (Need::Volumes, _) => extra.volumes = self.volumes(objects).await,
                 (Need::StorageClasses, _) => extra.storage_classes = self.storage_classes().await,
@@ -103,7 +105,14 @@ impl Session {
                         );
                     }
                 }
-                (Need::Live | Need::LiveNodes | Need::Sizes, _) => {}
+                (Need::ClusterIds, _) => extra.cluster_ids = self.cluster_ids(desired).await,
+                (Need::TextIndexes, Some(_)) => {
+                    let search = self.meta.get_text_search(Empty {}).await;
+                    extra.text_indexes = search.ok().map(|search| search.indexes);
+                }
+                (Need::SeedJobs, _) => extra.seed_jobs = Some(self.seed_jobs(desired).await),
+                (Need::Room, _) => extra.room = self.room(desired, objects).await,
+                (Need::Live | Need::LiveNodes | Need::Sizes | Need::TextIndexes, _) => {}
             }
         }
         extra
@@ -133,16 +142,20 @@ impl Session {
         kept.volumes.clone()
     }
 
-    async fn storage_classes(&self) -> Option<BTreeMap<String, bool>> {
+    async fn storage_classes(&self) -> Option<StorageClasses> {
         let classes = self
             .shared
             .api
             .list::<StorageClass>("/apis/storage.k8s.io/v1/storageclasses", &[])
             .await;
-        let expands = |class: StorageClass| {
-            Some((class.metadata.name?, class.allow_volume_expansion == Some(true)))
-        };
-        Some(classes.ok()?.into_iter().filter_map(expands).collect())
+        Some(classes.ok()?.into_iter().map(facts::StorageClass::of).collect())
+    }
+
+    async fn cluster_ids(&self, desired: &Desired) -> BTreeMap<u32, Option<i64>> {
+        let reads = (0..desired.metads.members).map(|ordinal| async move {
+            Some((ordinal, self.meta.get_cluster_id(desired.host(Metad, ordinal)).await.ok()?.id))
+        });
+        gather(reads.collect()).await
     }
 
     async fn create_failures(

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     desired::{Desired, Settings},
     facts::Catalogue,
+    job::ImageSource,
     names::FINALIZER,
 };
 
@@ -28,6 +29,7 @@ pub struct Shared {
     pub api: Api,
     pub cache: Cache,
     pub settings: Settings,
+    pub job_image: ImageSource,
     /// `None` without an election.
     pub shard: Option<Shard>,
     /// Whether we still hold the lease. It is asked before every write, because the process may

@@ -21,6 +21,10 @@ pub enum Why {
     BadTemplate,
     #[strum(to_string = "its job planner hangs")]
     PlannerSpin,
+    #[strum(to_string = "the list of metads changed")]
+    MetadList,
+    #[strum(to_string = "it is leaving, and another metad must lead")]
+    LeavingLeader,
 }
 
 /// Why a pod may not be stopped now.
@@ -60,6 +64,24 @@ pub enum Blocked {
     LeadersJustMoved,
     #[error("its node may yet return within spec.failoverPeriod")]
     NodeMayReturn,
+    #[error("{0} must start first")]
+    MetadNotStarted(String),
+    #[error("the catalogue is being copied to the volume of {0}")]
+    Seeding(String),
+    #[error("the Jobs that copy the catalogue must go first")]
+    SeedJobsRemain,
+    #[error("{0} must restart first")]
+    RestartsDue(List),
+    #[error("{0} must go first")]
+    StillThere(List),
+    #[error("the number of metads must stop changing first")]
+    MetadsChanging,
+    #[error("another restart or rebuild goes first")]
+    OtherDisruption,
+    #[error("the StatefulSet is made again first, with the new claim templates")]
+    OldClaimTemplates,
+    #[error("{0} must say how much data it holds first")]
+    SizeUnread(String),
 
     // Waits that only a person can end.
     #[error("{0} would lose its data, as its claim is deleted")]
@@ -76,6 +98,67 @@ pub enum Blocked {
         "partition {partition} of space `{space}` has no copy on {peer} that is known to be caught up"
     )]
     PeerBehind { partition: i32, space: String, peer: String },
+    #[error("{0}")]
+    Refused(Refusal),
+}
+
+/// Why a member is not added, removed or given new volumes. Each says what a person can do.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "an empty metad would forget the full-text indexes {0}; drop them, and create them again \
+         afterwards"
+    )]
+    TextIndexes(List),
+    #[error(
+        "metad has no data volume, so the restarts would lose the catalogue; set \
+         spec.metad.replicas back"
+    )]
+    NoMetadVolume,
+    #[error(
+        "the catalogue cannot be copied to the new volume ({0}); that is tried again, or set \
+         spec.metad.replicas back"
+    )]
+    CopyFailed(String),
+    #[error(
+        "{0} did not find the catalogue that was copied to its volume; set spec.metad.replicas back"
+    )]
+    CopyNotFound(String),
+    #[error(
+        "it shares a partition with {0}, which is not this cluster's pod and cannot be checked; move that host's data off"
+    )]
+    ForeignPeer(String),
+    #[error("the catalogue on {0} has another cluster id than the others; see the runbook")]
+    OtherCatalogue(List),
+    #[error(
+        "it has the only copy of the catalogue; take this change back, set spec.metad.replicas to \
+         3, and then try again"
+    )]
+    OnlyCatalogue,
+    #[error(
+        "it has the only copy of data in space `{0}`; restore a backup into a new cluster, or take \
+         the edit back"
+    )]
+    OnlyCopy(String),
+    #[error(
+        "it holds {data}, and the new volumes would take {usable}, with a tenth and a reserve kept \
+         free; ask for more"
+    )]
+    TooSmall { data: String, usable: String },
+    #[error("StorageClass `{0}` does not exist; create it, or correct storageClassName")]
+    NoSuchClass(String),
+    #[error("its new pod would not be scheduled, as {0}; add nodes, or take the edit back")]
+    NoNode(String),
+    #[error("the operator may not read nodes and StorageClasses; grant that in a ClusterRole")]
+    CannotCheck,
+    #[error("it also gains or loses a volume; make that change first")]
+    OtherVolumes,
+}
+
+impl From<Refusal> for Blocked {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
 }
 
 /// Where a component's restart stands.
@@ -96,6 +179,15 @@ pub enum RebuildStep {
     Waits(Blocked),
     #[error("deleting its claims and its pod")]
     Deleting,
+}
+
+/// Where a change to metad's members stands.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum MetadStep {
+    #[error("{0}")]
+    Waits(Blocked),
+    #[error("the next step begins")]
+    Next,
 }
 
 /// What a suspend waits for.

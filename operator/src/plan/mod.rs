@@ -23,7 +23,8 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use assess::jobs::probe_host;
 use assess::{Cluster, assess};
 pub use blocked::{
-    BackupWait, BalanceWait, Blocked, RebuildStep, RestartStep, SpaceWait, SuspendWait, Why,
+    BackupWait, BalanceWait, Blocked, MetadStep, RebuildStep, Refusal, RestartStep, SpaceWait,
+    SuspendWait, Why,
 };
 pub use list::List;
 use nebula_crds::{Component, Ledger, Movement};
@@ -56,6 +57,8 @@ pub struct Plan {
     pub needs: Needs,
     /// The pods that must restart, by ordinal.
     pub stale: PerComponent<BTreeMap<u32, Why>>,
+    /// The pods that are to get new volumes, by ordinal.
+    pub replaced: PerComponent<BTreeSet<u32>>,
     pub movement: Option<Movement>,
 }
 
@@ -99,8 +102,9 @@ pub fn plan(desired: &Desired, seen: &Observed) -> Plan {
     if cluster.asked.has_permit.get() || turns_ready(seen, &reasons) {
         needs.insert(Need::Live);
     }
-    let stale = if is_running { cluster.stale } else { PerComponent::default() };
-    Plan { steps, reasons, stalled, ledger, timers, needs, stale, movement }
+    let (stale, replaced) =
+        if is_running { (cluster.stale, cluster.replaced) } else { Default::default() };
+    Plan { steps, reasons, stalled, ledger, timers, needs, stale, replaced, movement }
 }
 
 /// A cluster that is paused or not adopted yet keeps its reasons, which show what would be done,
@@ -139,11 +143,14 @@ fn still_applying(names: &Names, steps: &[Vec<Action>]) -> Option<Reason> {
         Action::WriteFlagFiles { component, .. }
         | Action::CreateWorkload { component, .. }
         | Action::ScaleWorkload { component, .. }
+        | Action::OrphanWorkload { component, .. }
         | Action::WriteTemplate { component, .. } => Some(names.workload(*component)),
         Action::WriteBudget { .. } => Some("disruption budgets".into()),
         Action::WriteZoneMap { component, .. } => Some(names.zone_map(*component)),
         Action::RelabelPod { .. } | Action::RelabelClaim { .. } => Some("labels".into()),
-        Action::MarkClaim { .. } => Some("claim annotations".into()),
+        Action::MarkClaim { .. } | Action::RecordClaimTemplate { .. } => {
+            Some("claim annotations".into())
+        }
         _ => None,
     });
     let written: BTreeSet<_> = written.collect();

@@ -3,7 +3,10 @@
 use nebula_crds::Component;
 
 use super::{
-    blocked::{BackupWait, BalanceWait, Blocked, RebuildStep, RestartStep, SpaceWait, SuspendWait},
+    blocked::{
+        BackupWait, BalanceWait, Blocked, MetadStep, RebuildStep, Refusal, RestartStep, SpaceWait,
+        SuspendWait,
+    },
     list::List,
 };
 use crate::desired::Restoring;
@@ -250,7 +253,7 @@ pub enum Reason {
     )]
     RestartWouldLoseData(List),
     #[error(
-        "{0} is not restarted, because no node suits both the new placement and its volumes; widen the placement, or rebuild the member"
+        "{0} is not restarted, because no node suits both the new placement and its volumes; widen the placement, or set spec.allowVolumeReplacement"
     )]
     VolumeCannotMove(String),
     #[error(
@@ -295,7 +298,7 @@ pub enum Reason {
     VolumesDiffer(List),
     #[error("growing {0}")]
     GrowingVolumes(List),
-    #[error("{claims} cannot {change}; {remedy}")]
+    #[error("{claims} cannot {change}; {remedy}, or set spec.allowVolumeReplacement")]
     VolumeChangeRefused { claims: List, change: String, remedy: &'static str },
     #[error(
         "{0} gains or loses a volume only when its StatefulSet is made again; set spec.suspend, then unset it"
@@ -351,6 +354,16 @@ pub enum Reason {
     RebuildRefused { pod: String, why: Blocked },
     #[error("rebuilding {pod} on empty volumes: {step}")]
     Rebuilding { pod: String, step: RebuildStep },
+
+    // Replacing members.
+    #[error("bringing metad to {goal} members with the same catalogue: {step}")]
+    ChangingMetads { goal: u32, step: MetadStep },
+    #[error("metad is not brought to {goal} members: {why}")]
+    MetadChangeRefused { goal: u32, why: Refusal },
+    #[error("replacing the volumes of {component}, {left} to go, {pod} next: {step}")]
+    ReplacingVolumes { component: Component, left: usize, pod: String, step: RebuildStep },
+    #[error("{pod} keeps its volumes: {why}")]
+    VolumeReplacementRefused { pod: String, why: Refusal },
 }
 
 fn remedy(least: Option<u32>) -> String {

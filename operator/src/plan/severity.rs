@@ -69,6 +69,8 @@ impl Reason {
             | BalancingLeaders
             | Restarting { .. }
             | CatchingUp(_)
+            | ChangingMetads { .. }
+            | ReplacingVolumes { .. }
             | Rebuilding { .. } => (Progressing, LONG, Polling),
 
             LeavingNode(_) | BackupWaiting { .. } => (Notice, None, Polling),

@@ -13,15 +13,16 @@ mod security;
 mod volumes;
 mod workload;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub use budget::DisruptionBudget;
 pub use console::console_pod;
 pub(crate) use container::resources;
-use nebula_crds::{Component, Embedded, Invalid, NebulaCluster};
+use nebula_crds::{Component, Embedded, Invalid, Ledger, NebulaCluster};
 pub use network::{client_service_name, dormant_settings};
 pub use placement::zone_affinity;
-pub use pod::{Live, template};
+pub(crate) use pod::metads_argument;
+pub use pod::{Live, demand, template};
 pub(crate) use security::{GROUP, USER};
 use serde_json::{Value, json};
 pub use volumes::claim;
@@ -30,6 +31,7 @@ pub use workload::{config_map, stateful_set, zone_map};
 
 use crate::{
     desired::{Desired, Settings, digest},
+    facts::Objects,
     kind::{Kind, ObjectKey},
     names::annotation,
 };
@@ -41,12 +43,28 @@ pub fn prepare(
     certificates: Option<&str>,
 ) -> Result<Desired, Vec<Invalid>> {
     let mut desired = Desired::unrendered(cluster, settings, certificates)?;
-    for component in Component::ALL {
-        desired.components[component].template_hash = pod::template_hash(&desired, component);
-    }
+    hash_templates(&mut desired);
     let objects = fixed_objects(&desired, false).into_iter();
     desired.objects = objects.map(|(key, object)| (key, applied_hash(&object))).collect();
     Ok(desired)
+}
+
+/// What a pass works toward. That is the spec, but for the metads while their number changes.
+pub fn in_force(desired: &Arc<Desired>, ledger: &Ledger, objects: &Objects) -> Arc<Desired> {
+    let goal = desired.spec.replicas(Component::Metad);
+    let group = objects.metad_group(ledger, goal);
+    if group == desired.metads {
+        return desired.clone();
+    }
+    let mut step = desired.at_step(group, &objects.listed_metads(group, goal));
+    hash_templates(&mut step);
+    Arc::new(step)
+}
+
+fn hash_templates(desired: &mut Desired) {
+    for component in Component::ALL {
+        desired.components[component].template_hash = pod::template_hash(desired, component);
+    }
 }
 
 /// The objects that follow from the spec alone: Services and add-ons.

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     desired::{ClaimTemplate, Desired, RunAs, digest, flags, text},
-    facts::Workload,
-    names::{HOME, LOAD_GATE, ZONE_GATE, annotation, flag_file},
+    facts::{Demand, Workload},
+    names::{HOME, LOAD_GATE, METADS_FLAG, ZONE_GATE, annotation, flag_file},
 };
 
 /// Does three things that a pod's spec cannot, and then becomes the daemon. It is a constant, and
@@ -137,11 +137,22 @@ pub fn template(desired: &Desired, component: Component, live: &Live<'_>) -> Val
     )
 }
 
+/// What each new pod of a component asks of the scheduler.
+pub fn demand(desired: &Desired, component: Component) -> Demand {
+    let live = Live::new(desired, component, RunAs::for_new_pods(&desired.settings));
+    Demand::of(&template(desired, component, &live))
+}
+
+/// The argument that tells a daemon of the metads.
+pub(crate) fn metads_argument(desired: &Desired, component: Component) -> String {
+    format!("{METADS_FLAG}{}", desired.meta_addresses(component))
+}
+
 fn daemon(desired: &Desired, component: Component, mounts: &Mounts) -> Value {
     let spec = &desired.spec;
     let mut arguments = vec![
         format!("--flagfile={HOME}/etc/{}", flag_file(component)),
-        format!("--meta_server_addrs={}", desired.names.meta_addresses(spec)),
+        metads_argument(desired, component),
         format!("--local_ip=$(POD_NAME).{}", desired.names.subdomain(component)),
         "--daemonize=false".to_owned(),
     ];
@@ -164,7 +175,7 @@ fn daemon(desired: &Desired, component: Component, mounts: &Mounts) -> Value {
             json!({ "name": "MEMORY_LIMIT_MB", "valueFrom": limit }),
         ]);
     }
-    if let Some(seconds) = start_delay(spec, component) {
+    if let Some(seconds) = start_delay(desired, component) {
         environment.push(json!({ "name": "START_DELAY", "value": seconds.to_string() }));
     }
     let mut probe = match component {
@@ -194,12 +205,12 @@ fn daemon(desired: &Desired, component: Component, mounts: &Mounts) -> Value {
 /// A metad calls an election as soon as it starts, and so would often succeed itself. But a new pod
 /// has a new address. Until the DNS cache expires, no other daemon would find the leader, and no
 /// client could sign in.
-fn start_delay(spec: &NebulaClusterSpec, component: Component) -> Option<u32> {
-    let set = spec.config(component).get("raft_heartbeat_interval_secs");
+fn start_delay(desired: &Desired, component: Component) -> Option<u32> {
+    let set = desired.spec.config(component).get("raft_heartbeat_interval_secs");
     let heartbeat = set.and_then(|seconds| seconds.parse().ok()).unwrap_or(METAD_RAFT_HEARTBEAT);
     // The others notice the loss within a heartbeat and a third, and may need a second vote.
     let election = heartbeat.saturating_mul(2).saturating_add(2).min(DNS_CACHE_SECONDS);
-    (component == Component::Metad && spec.replicas(component) > 1).then_some(election)
+    (component == Component::Metad && desired.metads.listed > 1).then_some(election)
 }
 
 /// For how many seconds a daemon goes on serving once its pod is deleted.

@@ -52,6 +52,10 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
         Action::DeleteWorkload { component, .. } => {
             format!("delete StatefulSet {}", names.workload(*component))
         }
+        Action::OrphanWorkload { component, .. } => format!(
+            "delete StatefulSet {} but keep its pods, to give it new claim templates",
+            names.workload(*component)
+        ),
         Action::LiftGate { pod: target, zones } => {
             format!("let {} into zones [{}]", pod(target), zones.join(", "))
         }
@@ -79,7 +83,16 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
         Action::GrowClaim { claim: target, template } => {
             format!("grow claim {} to {}", claim(target), template.quantity())
         }
+        Action::RecordClaimTemplate { claim: target, .. }
+        | Action::RecordAskedSize { claim: target, .. } => {
+            format!("record what claim {} was made for", claim(target))
+        }
         Action::DeleteClaim { claim: target, .. } => format!("delete claim {}", claim(target)),
+        Action::SendCatalogue { .. } => "start a Job that reads the catalogue's files".into(),
+        Action::ReceiveCatalogue { claim: target, .. } => {
+            format!("copy the catalogue to claim {}", claim(target))
+        }
+        Action::DeleteSeedJobs { .. } => "delete the Jobs that copy the catalogue".into(),
         Action::RegisterHost { ordinal, zone: None, .. } => format!("register {}", host(ordinal)),
         Action::RegisterHost { ordinal, zone: Some(zone), .. } => {
             format!("register {} in zone {zone}", host(ordinal))
@@ -138,10 +151,12 @@ pub fn is_noteworthy(action: &Action) -> bool {
         action,
         Action::ScaleWorkload { .. }
             | Action::DeleteWorkload { .. }
+            | Action::OrphanWorkload { .. }
             | Action::DeletePod { .. }
             | Action::EvictPod { .. }
             | Action::GrowClaim { .. }
             | Action::DeleteClaim { .. }
+            | Action::ReceiveCatalogue { .. }
             | Action::RegisterHost { .. }
             | Action::DropHost { .. }
             | Action::AddZoneToSpace { .. }

@@ -53,17 +53,16 @@ pub(super) fn component(
     };
     let was_running = stored.phase.as_deref().is_none_or(|phase| phase == "Running");
     let replicas = objects.workload.as_ref().map_or(wanted.replicas, |live| live.replicas);
+    let goal = desired.spec.replicas(component);
     let phase = if desired.spec.suspend == Some(true) {
         "Suspend"
-    } else if replicas > wanted.replicas
+    } else if replicas > goal
         || says(|reason| matches!(reason, Reason::Draining { .. } | Reason::Unregistering(_)))
     {
         "ScaleIn"
     } else if !stale.is_empty() {
         "Update"
-    } else if replicas < wanted.replicas
-        || says(|reason| matches!(reason, Reason::Balancing { .. }))
-    {
+    } else if replicas < goal || says(|reason| matches!(reason, Reason::Balancing { .. })) {
         "ScaleOut"
     } else if ready < wanted.replicas as usize && !was_running {
         stored.phase.as_deref().unwrap_or_default()

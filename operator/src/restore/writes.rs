@@ -32,17 +32,6 @@ use crate::{
     transfer::Context,
 };
 
-/// The fields of the daemon's pod that a download takes over. Where a volume is first used is where
-/// it stays, so the Job must land where the daemon may run.
-const PLACEMENT: [&str; 6] = [
-    "affinity",
-    "imagePullSecrets",
-    "nodeSelector",
-    "schedulerName",
-    "tolerations",
-    "topologySpreadConstraints",
-];
-
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Hindrance {
     #[error(transparent)]
@@ -189,12 +178,7 @@ impl Writer<'_> {
             mounts_of(desired, component).map_err(|it| unfit(&it))?,
             desired.names.pod(component, ordinal),
         ));
-        // With the daemon's labels and requests, the Jobs are spread as the daemons will be.
-        job.labels =
-            serde_json::from_value(template["metadata"]["labels"].clone()).unwrap_or_default();
-        let resources = render::resources(desired.spec.pods(component).resources.as_ref());
-        job.resources = Some(resources).filter(|resources| *resources != json!({}));
-        PLACEMENT.into_iter().for_each(|field| job.pod[field] = template["spec"][field].clone());
+        job.place_like(&template);
         let zone = self.ledger.pods().find(|pod| (pod.0, pod.1) == (component, ordinal));
         if let Some(zone) = zone.and_then(|(.., member)| member.zone.clone()) {
             let required = desired.components[component].placement.required_nodes.as_ref();

@@ -9,8 +9,9 @@ use serde_json::{Map, Value};
 
 use crate::plan::List;
 
-const OF_THE_CLUSTER: [&str; 16] = [
+const OF_THE_CLUSTER: [&str; 17] = [
     "affinity",
+    "allowVolumeReplacement",
     "alpineImage",
     "auth",
     "enableAutoFailover",

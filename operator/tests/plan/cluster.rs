@@ -288,7 +288,8 @@ impl Cluster {
 
     /// Plans with every read that the plan asks for, and keeps its timers for the next one.
     pub(crate) fn plan(&mut self) -> Plan {
-        let desired = self.desired();
+        let desired =
+            render::in_force(&self.desired().into(), &self.seen.status.ledger, &self.seen.objects);
         if self.topology.leader.is_some() {
             self.seen.meta = Catalogue::new(self.topology.clone(), &desired);
         }

@@ -77,7 +77,6 @@ fn what_may_not_change_while_it_runs_may_not_change_while_suspended() {
             "data_path",
         ),
         (json!({ "metad": { "config": { "port": 1234 } } }), "cluster.local", "config.port"),
-        (json!({ "metad": { "replicas": 5 } }), "cluster.local", "metad.replicas"),
         (json!({}), "other.example", "cluster domain"),
     ] {
         let mut cluster = Cluster::suspended(json!({}));

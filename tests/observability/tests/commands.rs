@@ -31,10 +31,23 @@ async fn plans_match_creation_and_scaling_and_refusals_change_nothing() -> Resul
     cluster.wait_ready().await?;
     ensure!(user.json(&plan_of(&stage, &manifest)?, 0).await?["steps"] == json!([]));
 
+    let three = user.json(&plan_of(&stage, &manifest.clone().three_metads())?, 0).await?;
+    ensure!(
+        targets(&three, "ReceiveCatalogue") == ["nebula-metad-1", "nebula-metad-2"],
+        "{three:#}"
+    );
+    let smaller =
+        json!({ "dataVolumeClaims": [{ "resources": { "requests": { "storage": "5Gi" } } }] });
+    let smaller = manifest.clone().spec(json!({ "storaged": smaller }));
+    user.run(&plan_of(&stage, &smaller)?, 3, &["spec.allowVolumeReplacement"]).await?;
+    let allowed = plan_of(&stage, &smaller.spec(json!({ "allowVolumeReplacement": true })))?;
+    user.run(&allowed, 0, &["New volumes: nebula-storaged-5, with at most 10Gi to copy"]).await?;
+    ensure!(targets(&user.json(&allowed, 0).await?, "DeletePod").len() == 6);
+
     let misspelt = manifest.clone().spec(json!({ "storaged": { "replcas": 3 } }));
     user.run(&plan_of(&stage, &misspelt)?, 1, &["spec.storaged.replcas"]).await?;
     let refusals = [
-        (json!({ "metad": { "replicas": 3 } }), "ImmutableSetting"),
+        (json!({ "metad": { "config": { "data_path": "data/other" } } }), "ImmutableSetting"),
         (json!({ "storaged": { "version": "v2.6.0" } }), "VersionRefused"),
         (json!({ "storaged": { "replicas": 2 } }), "set spec.storaged.replicas to 3 or more"),
     ];
@@ -60,7 +73,8 @@ async fn plans_match_creation_and_scaling_and_refusals_change_nothing() -> Resul
     let is_right = |row: &&str| row.ends_with(if row.contains("node-a") { "80%/25%" } else { "-" });
     ensure!(rows.len() == 6 && rows.iter().all(is_right), "{wide}");
     reader.run("status -o wide", 0, &["ONLINE", "No node load", "forbidden"]).await?;
-    user.run("replace nebula-metad-0 --yes", 1, &["not a storaged pod"]).await?;
+    user.run("replace nebula-graphd-0 --yes", 1, &["not a metad or storaged pod"]).await?;
+    user.run("replace nebula-metad-0 --yes", 3, &["only copy of the catalogue"]).await?;
     user.run("restart nebula-graphd-7 --yes", 1, &["matches no pod"]).await?;
     ensure!(user.writes(&stage)?.is_empty(), "{:?}", user.writes(&stage)?);
 

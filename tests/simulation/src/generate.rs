@@ -6,7 +6,8 @@ use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 use crate::{Foreign, Moment, Race, Reach, Setup, Space, Step, Step::*, Story, Watch};
 
 const MOST_HOSTS: u32 = 9;
-const SPACES: [&str; 3] = ["orders", "users", "events"];
+pub(crate) const SPACES: [&str; 3] = ["orders", "users", "events"];
+pub(crate) const LATE_SPACES: [&str; 2] = ["late", "later"];
 /// Small counts leave remainders, and with those metad's planner spins.
 const PARTITIONS: [usize; 9] = [1, 2, 3, 4, 5, 6, 8, 8, 13];
 
@@ -53,6 +54,12 @@ impl Story {
         }
         if author.setup.reclaim {
             steps.extend([author.fault(), DeleteCluster]);
+        }
+        if author.rng.u8(..4) == 0 {
+            author.add_metad_changes(&mut steps);
+        }
+        if author.rng.u8(..6) == 0 {
+            author.add_volume_changes(&mut steps);
         }
         Self { seed, setup: author.setup, steps }
     }
@@ -110,7 +117,7 @@ impl Author {
     }
 
     fn new_space(&mut self) -> Space {
-        let name = self.pick(&["late", "later"]);
+        let name = self.pick(&LATE_SPACES);
         space(&mut self.rng, name, self.setup.zones)
     }
 
@@ -221,6 +228,67 @@ impl Author {
             let at = self.rng.usize(..=steps.len());
             steps.splice(at..at, added);
         }
+    }
+
+    /// One change after another, each left at some point with a fault or a change of mind.
+    fn add_metad_changes(&mut self, steps: &mut Vec<Step>) {
+        use Moment::*;
+        let mut added = Vec::from_iter((self.rng.u8(..8) == 0).then_some(TextIndex(true)));
+        for _ in 0..self.rng.usize(1..=3) {
+            let (count, ordinal) = (self.pick(&[1, 3, 5]), self.rng.u32(..5));
+            added.push(if self.rng.u8(..5) == 0 {
+                RebuildMetad(ordinal % 3)
+            } else {
+                ScaleMetad(count)
+            });
+            added.extend(self.pause(&[Seeding, ExtraMetad, ExtraMetad, TwoLists, TwoLists, Ready]));
+            let (of_metad, other) = (
+                [
+                    Kill(Metad, ordinal),
+                    DeletePod(Metad, ordinal),
+                    CrashLoop(Metad, ordinal),
+                    DrainNode(Metad, ordinal),
+                    KillMetaLeader,
+                    KillJobs,
+                ],
+                self.fault(),
+            );
+            let of_metad = self.pick(&of_metad);
+            added.extend(self.pick(&[None, Some(of_metad), Some(other)]));
+        }
+        self.insert_before_deletion(steps, added);
+    }
+
+    fn add_volume_changes(&mut self, steps: &mut Vec<Step>) {
+        let mut added = vec![AllowReplacement(true)];
+        for _ in 0..self.rng.usize(1..=2) {
+            let edits = [
+                Class("fixed"),
+                Class("fixed"),
+                Class("disk"),
+                Class("never"),
+                Class("absent"),
+                Resize(4),
+                Narrow,
+            ];
+            let (edit, name) = (self.pick(&edits), self.space_name());
+            added.extend((edit == Resize(4) && self.rng.bool()).then_some(Fill(name, 1000)));
+            added.push(edit);
+            added.extend(self.pause(&[Moment::PodStopping, Moment::ClaimGoing, Moment::Joining]));
+            let fault = self.fault();
+            added.extend(self.pick(&[
+                None,
+                Some(fault),
+                Some(fault),
+                Some(AllowReplacement(false)),
+            ]));
+        }
+        self.insert_before_deletion(steps, added);
+    }
+
+    fn insert_before_deletion(&mut self, steps: &mut Vec<Step>, added: Vec<Step>) {
+        let at = self.rng.usize(..=steps.len() - usize::from(self.setup.reclaim));
+        steps.splice(at..at, added);
     }
 
     fn count_of(&self, component: Component) -> u32 {

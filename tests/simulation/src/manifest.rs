@@ -25,6 +25,9 @@ pub(crate) const CLUSTER_UID: &str = "cluster";
 pub(crate) const APP: &str = "app";
 pub(crate) const DECLARED: &str = "declared";
 pub(crate) const STORAGE_CLASS: &str = "disk";
+/// Each StorageClass that exists: its name, whether it can expand, and whether it makes volumes.
+pub(crate) const CLASSES: [(&str, bool, bool); 3] =
+    [(STORAGE_CLASS, true, true), ("fixed", false, true), ("never", true, false)];
 /// No story has a pod or a claim at or above this ordinal.
 pub(crate) const ORDINALS: u32 = 16;
 const EPOCH: i64 = 1_800_000_000;
@@ -72,6 +75,8 @@ pub(crate) struct Manifest {
     /// As in `Step::Declare`. `None` is no `auth`.
     pub declared: Option<Option<&'static str>>,
     pub gibibytes: u64,
+    pub class: &'static str,
+    pub allow_replacement: bool,
     /// An annotation, so a change to it makes no new generation.
     pub restarts: u32,
 }
@@ -88,6 +93,7 @@ impl Manifest {
             log_volume: setup.log_volume,
             reclaim: setup.reclaim,
             gibibytes: 10,
+            class: STORAGE_CLASS,
             ..Self::default()
         }
     }
@@ -118,7 +124,7 @@ impl Manifest {
     fn cluster(&self) -> NebulaCluster {
         let claim = |gibibytes: u64| {
             let requests = json!({ "storage": format!("{gibibytes}Gi") });
-            json!({ "resources": { "requests": requests }, "storageClassName": STORAGE_CLASS })
+            json!({ "resources": { "requests": requests }, "storageClassName": self.class })
         };
         let [mut metad, mut storaged, graphd] = Component::ALL.map(|c| self.component(c));
         metad["dataVolumeClaim"] = claim(1);
@@ -161,6 +167,7 @@ impl Manifest {
                 "auth": self.declared.map(|role| json!({ "users": role.map(user) })),
                 "spaces": self.declared.map(|_| space),
                 "enablePVReclaim": self.reclaim,
+                "allowVolumeReplacement": self.allow_replacement,
                 "paused": self.paused,
                 "suspend": self.suspend,
                 "enableAutoFailover": self.auto_failover,

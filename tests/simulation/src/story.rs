@@ -69,6 +69,13 @@ pub enum Step {
     Scale(u32),
     /// Sets `spec.graphd.replicas`.
     ScaleGraphd(u32),
+    /// Sets `spec.metad.replicas`.
+    ScaleMetad(u32),
+    /// Sets `allowVolumeReplacement`.
+    AllowReplacement(bool),
+    /// Gives every claim in the spec that class. Besides `disk` there are `fixed`, which cannot
+    /// expand, and `never`, which makes no volume. No other exists.
+    Class(&'static str),
     /// Lowers the spec and the StatefulSet together, as the official operator can.
     ScaleUndrained(u32),
     /// Sets `enableAutoBalance`.
@@ -122,11 +129,13 @@ pub enum Step {
     RestartOrdinal(Component, u32),
     /// Annotates a storaged pod for a rebuild.
     Rebuild(u32),
+    /// Annotates a metad pod for a rebuild.
+    RebuildMetad(u32),
     /// Creates a NebulaBackup.
     BackUp,
     /// Deletes every NebulaBackup.
     DeleteBackups,
-    /// Kills the running Jobs of backups, with no warning.
+    /// Kills the running Jobs, with no warning.
     KillJobs,
 
     /// The operator dies just after its nth write from now, and starts again.
@@ -173,6 +182,8 @@ pub enum Step {
 
     /// Creates a space, if metad agrees.
     CreateSpace(Space),
+    /// Creates a full-text index if no metad is empty, or drops all.
+    TextIndex(bool),
     /// Drops a space.
     DropSpace(&'static str),
     /// Each partition of the space takes that many MiB.
@@ -221,6 +232,12 @@ pub enum Moment {
     Unschedulable,
     /// A storaged is running and not ready.
     Joining,
+    /// The catalogue is being copied for a new metad.
+    Seeding,
+    /// An even number of metads run.
+    ExtraMetad,
+    /// The metads that stay have two different lists.
+    TwoLists,
     /// A storaged refuses writes.
     WritesBlocked,
     /// A backup is sending its files.

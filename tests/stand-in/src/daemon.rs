@@ -69,7 +69,7 @@ pub struct Daemon {
     pub role: Role,
     /// Its identity.
     pub addr: Addr,
-    /// Every metad; for a metad, the raft membership.
+    /// Every metad. A metad's raft group is these and itself, whether or not it is listed.
     pub metads: Vec<Addr>,
     /// The time between heartbeats.
     pub heartbeat: Duration,
@@ -111,9 +111,6 @@ pub enum StartError {
     /// Another process holds the lock on its data.
     #[error("volume {0} is in use by another daemon")]
     VolumeInUse(VolumeId),
-    /// A metad is missing from its own raft group.
-    #[error("--meta_server_addrs does not list this metad, {0}")]
-    NotAMember(Addr),
     /// A flag without a usable default was left out.
     #[error("--{0} must be set")]
     MissingFlag(&'static str),

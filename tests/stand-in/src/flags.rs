@@ -79,8 +79,6 @@ impl Daemon {
         }
         if self.metads.is_empty() {
             Err(StartError::MissingFlag("meta_server_addrs"))
-        } else if self.role == Role::Meta && !self.metads.contains(&self.addr) {
-            Err(StartError::NotAMember(self.addr.clone()))
         } else if self.heartbeat.is_zero() {
             Err(bad("heartbeat_interval_secs", "0"))
         } else {

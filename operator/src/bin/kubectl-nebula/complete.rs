@@ -73,7 +73,7 @@ async fn names(command: &str, words: &[String]) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for cluster in Kubernetes::connect(&access).await?.list(false).await? {
         let components = match command {
-            "replace" => &[Component::Storaged][..],
+            "replace" => &[Component::Metad, Component::Storaged][..],
             "restart" => &Component::ALL,
             _ => &[],
         };

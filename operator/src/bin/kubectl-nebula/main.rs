@@ -51,7 +51,7 @@ enum Command {
     Scale(scale::Arguments),
     /// Restart a cluster, a component or a pod, keeping every majority.
     Restart(restart::RestartArguments),
-    /// Rebuild a storaged on empty volumes, from its peers.
+    /// Rebuild a metad or storaged on empty volumes, from its peers.
     Replace(restart::ReplaceArguments),
     /// Keep the operator from changing a cluster.
     Pause(pause::PauseArguments),

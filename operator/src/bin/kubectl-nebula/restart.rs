@@ -47,7 +47,7 @@ enum Request {
     Cluster,
     Component(Component),
     Pod(Component, u32),
-    Rebuild(u32),
+    Rebuild(Component, u32),
 }
 
 impl Request {
@@ -55,8 +55,7 @@ impl Request {
         match self {
             Self::Cluster => true,
             Self::Component(only) => component == only,
-            Self::Pod(c, o) => (c, o) == (component, ordinal),
-            Self::Rebuild(o) => (Component::Storaged, o) == (component, ordinal),
+            Self::Pod(c, o) | Self::Rebuild(c, o) => (c, o) == (component, ordinal),
         }
     }
 
@@ -71,7 +70,7 @@ impl Request {
             }
             for (_, pod) in objects.pods.iter_mut().filter(|(o, _)| self.covers(component, **o)) {
                 pod.restart_requested |= matches!(self, Self::Pod(..));
-                pod.rebuild_requested |= matches!(self, Self::Rebuild(_));
+                pod.rebuild_requested |= matches!(self, Self::Rebuild(..));
             }
         }
     }
@@ -96,14 +95,15 @@ pub(crate) async fn restart(kubernetes: &Kubernetes, arguments: RestartArguments
 
 pub(crate) async fn replace(kubernetes: &Kubernetes, arguments: ReplaceArguments) -> Result<Exit> {
     let pod = &arguments.pod;
-    let parts = split_pod_name(pod).filter(|(_, component, _)| *component == Component::Storaged);
-    let (cluster, _, ordinal) = parts.with_context(|| {
-        format!("{pod} is not a storaged pod, such as nebula-storaged-2; only those can be rebuilt from their peers")
+    let parts = split_pod_name(pod).filter(|(_, component, _)| *component != Component::Graphd);
+    let (cluster, component, ordinal) = parts.with_context(|| {
+        format!("{pod} is not a metad or storaged pod, such as nebula-storaged-2; only those can be rebuilt from their peers")
     })?;
     let cluster = kubernetes.cluster(Some(cluster)).await?;
-    let is_member = cluster.read.status.storaged.hosts.iter().any(|host| host.name == *pod);
+    let is_member = component == Component::Metad
+        || cluster.read.status.storaged.hosts.iter().any(|host| host.name == *pod);
     ensure!(is_member, "{pod} is not a host that metad knows, so there is nothing to rebuild");
-    ask_for(kubernetes, &cluster, Request::Rebuild(ordinal), &arguments.consent).await
+    ask_for(kubernetes, &cluster, Request::Rebuild(component, ordinal), &arguments.consent).await
 }
 
 async fn ask_for(
@@ -140,11 +140,9 @@ async fn ask_for(
         Request::Pod(component, ordinal) => {
             (object(Kind::Pod, names.pod(component, ordinal)), annotation::RESTART, "true")
         }
-        Request::Rebuild(ordinal) => (
-            object(Kind::Pod, names.pod(Component::Storaged, ordinal)),
-            annotation::REBUILD,
-            "true",
-        ),
+        Request::Rebuild(component, ordinal) => {
+            (object(Kind::Pod, names.pod(component, ordinal)), annotation::REBUILD, "true")
+        }
     };
     ensure!(!replaced.is_empty(), "{name} matches no pod that exists and is meant to stay");
     let forecast = preview(kubernetes, Some(&cluster.read), wanted, |objects| {
@@ -154,7 +152,7 @@ async fn ask_for(
         return Ok(Exit::NeedsAPerson);
     }
     let (question, done) = match request {
-        Request::Rebuild(_) => (
+        Request::Rebuild(..) => (
             format!("Delete the volumes of {name} and refill it from its peers?"),
             format!("Asked the operator to rebuild {name}."),
         ),

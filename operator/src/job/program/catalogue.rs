@@ -20,7 +20,7 @@ use crate::{
 };
 
 const CATCH_UP_TIME: Duration = Duration::from_secs(60);
-const MOST_TRIES: usize = 10;
+pub(super) const MOST_TRIES: usize = 10;
 
 pub(super) async fn copy(
     client: &Client,
@@ -65,30 +65,38 @@ async fn catch_up(client: &Client, own: &Host) -> Result<(), Problem> {
 
 /// Returns whether the copy is whole.
 fn try_copy(database: &Path, copy: &Path) -> io::Result<bool> {
-    let (data, raft_log) = (database.join("data"), database.join("wal/0"));
+    fs::create_dir_all(copy.join("data"))?;
+    fs::create_dir_all(copy.join("wal/0"))?;
+    take_files(database, |file, is_final| {
+        let (from, to) = (database.join(file), copy.join(file));
+        if is_final { fs::hard_link(from, to) } else { fs::copy(from, to).map(drop) }
+    })
+}
+
+/// Gives `take` the path of each file within `database`, and whether that file is final or may still
+/// grow. Returns whether they make a whole database, if each was taken as it then was.
+pub(super) fn take_files(
+    database: &Path,
+    mut take: impl FnMut(&str, bool) -> io::Result<()>,
+) -> io::Result<bool> {
+    let data = database.join("data");
     let manifest = || {
         let name = fs::read_to_string(data.join("CURRENT"))?;
         io::Result::Ok((fs::metadata(data.join(name.trim()))?.len(), name))
     };
     let before = manifest()?;
-    fs::create_dir_all(copy.join("data"))?;
     for name in names_in(&data)? {
-        let (from, to) = (data.join(&name), copy.join("data").join(&name));
-        if name.ends_with(".sst") {
-            fs::hard_link(from, to)?;
-        } else if name.ends_with(".log") || name == "CURRENT" || name == before.1.trim() {
-            fs::copy(from, to)?;
+        let is_final = name.ends_with(".sst");
+        if is_final || name.ends_with(".log") || name == "CURRENT" || name == before.1.trim() {
+            take(&format!("data/{name}"), is_final)?;
         }
     }
     let is_whole = manifest()? == before;
 
     // Raft's log comes second, so that it has every entry that the database has applied.
-    fs::create_dir_all(copy.join("wal/0"))?;
-    let segments = names_in(&raft_log)?;
+    let segments = names_in(&database.join("wal/0"))?;
     for name in &segments {
-        let (from, to) = (raft_log.join(name), copy.join("wal/0").join(name));
-        let is_being_written = Some(name) == segments.last();
-        if is_being_written { fs::copy(from, to).map(drop) } else { fs::hard_link(from, to) }?;
+        take(&format!("wal/0/{name}"), Some(name) != segments.last())?;
     }
     Ok(is_whole)
 }

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod checkpoint;
+mod seed;
 
 use std::{io::Write, process::ExitCode, sync::Arc, time::Duration};
 
@@ -116,6 +117,10 @@ async fn work(task: &Task, progress: Arc<Progress>, writes_blocked: &Mutex<()>) 
             let store = open()?;
             let download = store.download(backup, member, paths);
             report.bytes = store.locked(Access::Read, lock, download).await?;
+        }
+        Work::SendCatalogue { port, secret } => seed::send(paths, *port, secret).await?,
+        Work::ReceiveCatalogue { from, secret } => {
+            report.bytes = seed::receive(paths, *from, secret).await?;
         }
         Work::List => print(&Line::Result(json!(open()?.list_backups().await?))),
         Work::Verify { backup } => {

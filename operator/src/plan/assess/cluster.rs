@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     hash::{DefaultHasher, Hash, Hasher},
     time::Duration,
 };
@@ -27,6 +27,8 @@ pub(crate) struct Cluster<'a> {
     pub(crate) seen: &'a Observed,
     /// The pods that must restart, by ordinal.
     pub(crate) stale: PerComponent<BTreeMap<u32, Why>>,
+    /// The pods that are to get new volumes, by ordinal.
+    pub(crate) replaced: PerComponent<BTreeSet<u32>>,
     pub(crate) asked: Asked,
 }
 
@@ -109,6 +111,7 @@ impl<'a> Cluster<'a> {
         &self.seen.objects.components[component]
     }
 
+    /// For metad, the count at the present step of any change to it.
     pub(crate) fn wanted(&self, component: Component) -> u32 {
         self.desired.components[component].replicas
     }
@@ -149,6 +152,12 @@ impl<'a> Cluster<'a> {
 
     pub(crate) fn is_leaving(&self, host: &StorageHost) -> bool {
         host.ordinal.is_some_and(|ordinal| ordinal >= self.wanted(Component::Storaged))
+    }
+
+    /// Whether this is the metad that is in only one of the two lists, while their number changes.
+    /// It may have no leader and so not be ready, and nothing that waits for members waits for it.
+    pub(crate) fn is_extra(&self, component: Component, ordinal: u32) -> bool {
+        component == Component::Metad && self.desired.metads.extra() == Some(ordinal)
     }
 
     /// Whether a pod is, or for all we know may be, part of a raft group.

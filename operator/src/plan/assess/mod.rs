@@ -7,6 +7,7 @@ pub(super) mod lost;
 pub(super) mod stale;
 pub(super) mod templates;
 pub(super) mod versions;
+pub(super) mod volumes;
 pub(super) mod zones;
 
 pub(super) use catalogue::{DataMoves, Storage, by_zone, copies_to_move};
@@ -19,8 +20,14 @@ use crate::{
 };
 
 pub(super) fn assess<'a>(desired: &'a Desired, seen: &'a Observed) -> Cluster<'a> {
-    let mut cluster =
-        Cluster { desired, seen, stale: Default::default(), asked: Default::default() };
+    let mut cluster = Cluster {
+        desired,
+        seen,
+        stale: Default::default(),
+        replaced: Default::default(),
+        asked: Default::default(),
+    };
     cluster.stale = PerComponent::from_fn(|component| stale::find(&cluster, component));
+    cluster.replaced = PerComponent::from_fn(|component| volumes::to_replace(&cluster, component));
     cluster
 }

@@ -25,10 +25,21 @@ fn why(cluster: &Cluster<'_>, component: Component, ordinal: u32, pod: &Pod) -> 
     let asked_by_ordinal = workload
         .and_then(|live| live.restart_ordinal.as_ref())
         .is_some_and(|o| o.trim().parse() == Ok(ordinal));
-    if made_from.restart_hash != wanted.restart_hash
+    let has_old_list = made_from.metads.is_some_and(|had| had != wanted.metads);
+    if cluster.is_extra(component, ordinal) && pod.running_since().is_some() {
+        // Members with the shorter list take no orders from it. Any other restart waits until it is
+        // a member like the rest.
+        let leads = cluster.catalogue().is_some_and(|catalogue| catalogue.leader == ordinal);
+        match ordinal < wanted.metads {
+            true => has_old_list.then_some(Why::MetadList),
+            false => (leads && wanted.metads > 1).then_some(Why::LeavingLeader),
+        }
+    } else if made_from.restart_hash != wanted.restart_hash
         || made_from.startup_flags.as_ref().is_some_and(|had| *had != wanted.startup_flags_hash)
     {
         Some(Why::Changed)
+    } else if has_old_list {
+        Some(Why::MetadList)
     } else if is_new(cluster.desired.restart_timestamp.as_ref(), &made_from.cluster_restart)
         || is_new(workload.and_then(|live| live.restart_timestamp.as_ref()), &made_from.workload_restart)
         // Until the StatefulSet's annotation is gone, it would ask the same of the replacement.

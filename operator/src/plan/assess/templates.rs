@@ -7,8 +7,17 @@ use crate::facts::{Pod, Workload};
 
 pub(crate) fn is_desired(cluster: &Cluster<'_>, component: Component, live: &Workload) -> bool {
     live.template_hash == cluster.desired.components[component].template_hash
+        && lists_wanted_metads(cluster, component, live)
         && live.revision.workload_restart == live.restart_timestamp
         && live.owner.as_ref() == Some(&cluster.desired.uid)
+}
+
+pub(crate) fn lists_wanted_metads(
+    cluster: &Cluster<'_>,
+    component: Component,
+    live: &Workload,
+) -> bool {
+    live.revision.metads.is_none_or(|had| had == cluster.desired.components[component].metads)
 }
 
 /// The pods that are trying the new template, if none is ready on it while older ones are.
@@ -17,7 +26,7 @@ pub(crate) fn on_trial<'a>(cluster: &Cluster<'a>, component: Component) -> Vec<(
     let (new, old): (Vec<_>, Vec<_>) = cluster
         .needed_pods(component)
         .into_iter()
-        .filter(|(_, pod)| !pod.terminating)
+        .filter(|(ordinal, pod)| !pod.terminating && !cluster.is_extra(component, *ordinal))
         .partition(|(_, pod)| pod.revision.restart_hash == wanted.restart_hash);
     if new.iter().any(|(_, pod)| pod.ready) || !old.iter().any(|(_, pod)| pod.ready) {
         return Vec::new();

@@ -5,7 +5,7 @@ use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 
 use super::{caught_up, planner::Planner};
 use crate::{
-    facts::PodState,
+    facts::{Pod, PodState},
     kind::Kind,
     names::label,
     plan::{
@@ -55,7 +55,9 @@ fn min_available(
         // The metads may be electing a leader, for whom the budget waits.
         (Graphd, _) if exists && p.catalogue().is_none() && !p.metad_is_overdue() => return None,
         (Graphd, _) => graphds_with_room(p),
-        (Metad, Some(_)) => p.wanted(Metad),
+        // With two lists in use, no budget can tell which members a majority needs.
+        (Metad, _) if has_two_lists(p) => return Some(p.wanted(Metad) + 1),
+        (Metad, Some(_)) => p.desired.metads.core(),
         (Metad, None) if !exists => p.wanted(Metad),
         (Storaged, Some(storage)) => {
             storage.catalogue.ours().filter(|(o, _)| p.is_member(Storaged, *o)).count() as u32
@@ -69,6 +71,13 @@ fn min_available(
             || keep_data::any_pod_may_stop(p, &p.disruptions, component).is_err());
     let refuses_all = endangers_data || (component != Metad && metad_election_is_coming(p));
     members.checked_sub(1).map(|all_but_one| if refuses_all { members } else { all_but_one })
+}
+
+fn has_two_lists(p: &Planner<'_>) -> bool {
+    let group = p.desired.metads;
+    let is_left_over = |(_, pod): (_, &Pod)| pod.counts_for_budget() && !pod.terminating;
+    (group.extra().is_some() && !group.joining)
+        || p.objects(Metad).pods.range(group.members..).any(is_left_over)
 }
 
 /// While the metads elect a leader, the clients of an evicted graphd cannot sign in again, and the

@@ -13,7 +13,7 @@ use crate::{
         reason::Reason,
         rules::{
             action::{Action, PodRef},
-            drain_first, keep_data, only_ours,
+            drain_first, keep_data, new_volume_first, only_ours,
         },
     },
 };
@@ -28,9 +28,11 @@ pub(super) fn delete_unused(
     // A leaving host must run to be drained, so its claims matter as much as the others'.
     for (ordinal, pod) in p.needed_pods(component).into_iter().filter(|(_, pod)| !pod.terminating) {
         register::mark_started(p, component, ordinal, pod, registering.contains(&ordinal));
-        let terminating =
-            p.objects(component).claims_of(ordinal).any(|(_, claim)| claim.terminating);
-        let awaits_rebuild = pod.rebuild_requested && ordinal < p.wanted(component);
+        let terminating = p.objects(component).loses_claims(ordinal);
+        let awaits_rebuild = (pod.rebuild_requested && ordinal < p.wanted(component))
+            || (terminating
+                && p.replaced[component].contains(&ordinal)
+                && new_volume_first::first_refusal(p, component).is_none());
         if !renew_claims(p, component, storage, ordinal, pod) && terminating && !awaits_rebuild {
             losing_claims.push(ordinal);
         }
@@ -39,11 +41,10 @@ pub(super) fn delete_unused(
 
     let objects = p.objects(component);
     let retain = p.desired.spec.storaged.scale_in_volume_policy == Some(VolumePolicy::Retain);
-    let Some(workload) =
-        objects.workload.as_ref().filter(|_| component != Component::Storaged || !retain)
-    else {
-        return;
-    };
+    // The claims of a metad go as one step of the change to their number.
+    let are_deleted =
+        component == Component::Graphd || (component == Component::Storaged && !retain);
+    let Some(workload) = objects.workload.as_ref().filter(|_| are_deleted) else { return };
     let mut deleting = Vec::new();
     for (&ordinal, _) in objects.claims.range(workload.replicas.max(p.wanted(component))..) {
         if !only_ours::has_inherited_claims(p, component, ordinal) {
@@ -65,7 +66,7 @@ fn renew_claims(
 ) -> bool {
     let objects = p.objects(component);
     let claims = || objects.claims_of(ordinal);
-    let terminating = claims().any(|(_, claim)| claim.terminating);
+    let terminating = objects.loses_claims(ordinal);
     let replace_after = |p: &mut Planner<'_>, first: Vec<Action>| {
         let pod = PodRef::to(component, ordinal, pod);
         let replace =

@@ -97,6 +97,7 @@ pub(super) fn balance(p: &mut Planner<'_>, storage: &Storage<'_>, is_rebuilding:
     };
     if !p.ledger.spaces.is_empty()
         || !p.stale[Storaged].is_empty()
+        || !p.replaced[Storaged].is_empty()
         || is_rebuilding
         || p.held_by().is_some()
         || catalogue.ours().any(is_unsettled)

@@ -16,6 +16,7 @@ mod idle;
 mod job_state;
 pub(super) mod job_upkeep;
 mod leaders;
+mod metads;
 mod movement;
 mod notices;
 mod objects;
@@ -24,6 +25,7 @@ mod pending;
 pub(super) mod planner;
 mod rebuild;
 mod register;
+mod replace_volumes;
 mod restart;
 pub(super) mod restoring;
 pub(super) mod returning;
@@ -93,8 +95,13 @@ pub(super) fn operate(p: &mut Planner<'_>) -> bool {
         in_force
     });
     spread::review(p, &zoning);
-    let is_rebuilding = rebuild::lost_members(p, storage);
-    restart::restart_next(p, storage, &template_in_force);
+    let mut is_rebuilding = rebuild::lost_members(p, storage);
+    let takes_a_step = metads::change_count(p, storage);
+    if !takes_a_step {
+        is_rebuilding |=
+            replace_volumes::replace_next(p, storage, &template_in_force, is_rebuilding);
+        restart::restart_next(p, storage, &template_in_force);
+    }
     if let Some(storage) = storage {
         leaders::balance(p, storage, is_rebuilding);
         backup::stop_stalled_leader_jobs(p, storage);
@@ -105,7 +112,7 @@ pub(super) fn operate(p: &mut Planner<'_>) -> bool {
         moves.as_ref().map(|moves| moves.submissions.clone()).unwrap_or_default(),
     );
     let adds_space = catalogue.is_some_and(|it| spaces::create(p, it, is_rebuilding));
-    backup::hold(p, storage, is_rebuilding || adds_space);
+    backup::hold(p, storage, is_rebuilding || adds_space || takes_a_step);
     notices::add(p);
     true
 }

@@ -57,6 +57,10 @@ pub(super) fn explain(p: &mut Planner<'_>, component: Component) {
     for ordinal in (0..wanted).chain(leaving) {
         let ((cause, detail), overdue) = match p.pod(component, ordinal) {
             Some(pod) if pod.is_up() => continue,
+            // It is not ready until a leader lists it, which can take a whole roll.
+            Some(pod) if p.is_extra(component, ordinal) && pod.running_since().is_some() => {
+                continue;
+            }
             Some(pod) => {
                 let overdue = p.is_overdue(("not ready", &pod.identity.uid));
                 let is_slow = overdue && component == Component::Storaged;

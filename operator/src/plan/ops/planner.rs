@@ -88,6 +88,12 @@ impl<'a> Planner<'a> {
 
     /// Reports a cause if it needs a person.
     pub(super) fn report_blocked(&mut self, blocked: &Blocked) {
-        Reason::of_blocked(blocked).into_iter().for_each(|reason| self.report(reason));
+        let gets_new_volumes = |pod: &String| {
+            let named = |it| self.pod_names(it, self.replaced[it].iter().copied()).0.contains(pod);
+            Component::ALL.into_iter().any(named)
+        };
+        if !matches!(blocked, Blocked::VolumeCannotMove(pod) if gets_new_volumes(pod)) {
+            Reason::of_blocked(blocked).into_iter().for_each(|reason| self.report(reason));
+        }
     }
 }

@@ -20,14 +20,18 @@ pub(super) fn restart_next(
     storage: Option<&Storage<'_>>,
     template_in_force: &PerComponent<bool>,
 ) {
-    if let Some(storage) = storage.filter(|_| !p.stale[Storaged].is_empty()) {
+    if let Some(storage) =
+        storage.filter(|_| !p.stale[Storaged].is_empty() || !p.replaced[Storaged].is_empty())
+    {
         warn_of_spaces_with_few_copies(p, storage.catalogue);
     }
     let mut earlier = None;
     for component in Component::ALL {
         let due: Vec<_> = p.stale[component].keys().copied().collect();
         let kept: Vec<_> = due.iter().copied().filter(|o| must_stay(p, component, *o)).collect();
-        if !due.is_empty() {
+        let are_replaced =
+            due.iter().all(|o| kept.contains(o) && p.replaced[component].contains(o));
+        if !are_replaced {
             let outcome = match earlier {
                 Some(earlier) => Err(Blocked::EarlierComponent(earlier)),
                 None => restart_one(p, component, storage, template_in_force[component], &kept),
@@ -91,7 +95,8 @@ fn has_a_member_that_cannot_return(p: &Planner<'_>, component: Component) -> boo
 
 /// Whether a member's replacement is still on its way.
 fn is_coming_back(p: &Planner<'_>, component: Component) -> bool {
-    (0..p.wanted(component)).filter(|ordinal| p.is_member(component, *ordinal)).any(|ordinal| {
+    let is_member = |it: &u32| p.is_member(component, *it) && !p.is_extra(component, *it);
+    (0..p.wanted(component)).filter(is_member).any(|ordinal| {
         p.pod(component, ordinal).is_none_or(|pod| {
             !pod.is_up() && p.since(pod.created) < p.desired.spec.pending_grace_period()
         })
@@ -99,7 +104,8 @@ fn is_coming_back(p: &Planner<'_>, component: Component) -> bool {
 }
 
 /// A pod that is not ready goes first, and the meta leader last so that there is one election.
-/// One of `kept` is chosen only when no other is left.
+/// But the extra metad goes before all, since the others wait for it. One of `kept` is chosen only
+/// when no other is left.
 fn next<'a>(p: &Planner<'a>, component: Component, kept: &[u32]) -> Option<(u32, &'a Pod, Why)> {
     let leader = p.catalogue().filter(|_| component == Metad).map(|catalogue| catalogue.leader);
     let stale = p
@@ -109,7 +115,13 @@ fn next<'a>(p: &Planner<'a>, component: Component, kept: &[u32]) -> Option<(u32,
         pod.running_since().is_some() && !p.disruptions.stops(component, *ordinal)
     });
     running.max_by_key(|(ordinal, pod, _)| {
-        (!kept.contains(ordinal), !pod.ready, Some(*ordinal) != leader, *ordinal)
+        (
+            !kept.contains(ordinal),
+            p.is_extra(component, *ordinal),
+            !pod.ready,
+            Some(*ordinal) != leader,
+            *ordinal,
+        )
     })
 }
 

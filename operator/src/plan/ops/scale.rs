@@ -22,8 +22,7 @@ pub(super) fn replicas(
         objects.pods.range(wanted..).map(|(ordinal, _)| *ordinal).chain(wanted..current).collect();
     p.report_pods(component, leaving, Reason::PodsLeaving);
     // A pod that starts on a terminating claim loses it, and all that it has taken on, later.
-    let blocked = (current..wanted)
-        .find(|ordinal| objects.claims_of(*ordinal).any(|(_, claim)| claim.terminating));
+    let blocked = (current..wanted).find(|ordinal| objects.loses_claims(*ordinal));
     if let Some(ordinal) = blocked {
         p.report(Reason::WaitingForClaims(p.desired.names.pod(component, ordinal)));
     }

@@ -10,10 +10,11 @@ use super::{
     template,
 };
 use crate::plan::{
+    assess::volumes,
     blocked::SuspendWait,
     reason::Reason,
     rules::{
-        action::Action,
+        action::{Action, ClaimRef},
         keep_data::{self, SuspendBlocked},
         same_catalogue,
     },
@@ -21,6 +22,12 @@ use crate::plan::{
 
 /// Returns false if that is refused, and the cluster goes on running.
 pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
+    // Only a StatefulSet can take its pods away, so one that was deleted without them returns first.
+    let has_orphans = |it| p.objects(it).pods.values().any(|pod| pod.orphaned && !pod.terminating);
+    if let Some(component) = Component::ALL.into_iter().find(|it| has_orphans(*it)) {
+        p.report(Reason::Suspending(SuspendWait::Stopping(component)));
+        return false;
+    }
     let may_suspend = match keep_data::may_suspend(p.cluster) {
         Ok(may_suspend) => may_suspend,
         Err(SuspendBlocked::Refused(reason)) => {
@@ -56,7 +63,8 @@ pub(super) fn suspend(p: &mut Planner<'_>) -> bool {
     };
     match Component::ALL.into_iter().rfind(remains) {
         Some(component) => {
-            p.act_in_order(may_suspend.delete_workload(p.cluster, component));
+            let deletion = may_suspend.delete_workload(p.cluster, component);
+            p.act_in_order(record_sizes(p, component).into_iter().chain(deletion));
             p.report(Reason::Suspending(SuspendWait::Stopping(component)));
         }
         None => p.report(Reason::Suspended),
@@ -77,4 +85,18 @@ fn missing_records(p: &Planner<'_>) -> Vec<Action> {
         .filter(lacks_record)
         .filter_map(|it| template::flag_files(p, it))
         .collect()
+}
+
+/// The next StatefulSet will have the spec's sizes. Without these, a size that is lowered meanwhile
+/// would look like a claim that an autoresizer has grown.
+fn record_sizes(p: &Planner<'_>, component: Component) -> Vec<Action> {
+    let mut records = Vec::new();
+    for (&ordinal, claims) in p.objects(component).claims.range(..p.wanted(component)) {
+        for claim in claims.iter().filter(|(_, it)| it.asked_size == 0 && !it.terminating) {
+            let bytes = volumes::live_template(p, component, claim.0).map(|it| it.bytes);
+            let claim = ClaimRef::to(component, ordinal, claim);
+            records.extend(bytes.map(|bytes| Action::RecordAskedSize { claim, bytes }));
+        }
+    }
+    records
 }

@@ -10,7 +10,7 @@ use nebula_crds::Component;
 use super::{planner::Planner, volumes};
 use crate::{
     desired::flags,
-    facts::Workload,
+    facts::{Need, Workload},
     names::{flag_file, flag_file_of},
     plan::{
         assess::{Zoning, templates, versions},
@@ -53,11 +53,15 @@ pub(super) fn write(
         // One write a pass, the template first, so that new pods start on it.
         Some(live) => match template_change(p, component, live).filter(|_| may_write) {
             Some(change) => {
+                // A cache could show a step that is long past, whose list would allow two leaders.
+                if !templates::lists_wanted_metads(p, component, live) {
+                    p.read(Need::Live);
+                }
                 let (uid, generation) = (live.uid.clone(), live.generation);
                 step.push(Action::WriteTemplate { component, uid, generation, change });
                 rewrites = true;
             }
-            None if replicas.get() != live.replicas => {
+            None if replicas.get() != live.replicas && has_members_list(p, component, live) => {
                 let added = live.replicas..replicas.get();
                 step.extend(added.flat_map(|ordinal| volumes::ahead_of_pod(p, component, ordinal)));
                 step.push(replicas.scale(p, component, live));
@@ -72,6 +76,11 @@ pub(super) fn write(
         })
 }
 
+/// A metad must not start on a list from another step, as it would while the template is refused.
+fn has_members_list(p: &Planner<'_>, component: Component, live: &Workload) -> bool {
+    component != Component::Metad || templates::lists_wanted_metads(p, component, live)
+}
+
 fn template_change(
     p: &Planner<'_>,
     component: Component,
@@ -80,7 +89,9 @@ fn template_change(
     let (hash, pods) = (&p.desired.components[component].restart_hash, &p.objects(component).pods);
     let last_good = live.last_good.as_ref().filter(|good| *good != hash);
     if let Some(good) = last_good.filter(|_| !templates::on_trial(p, component).is_empty()) {
-        return (live.revision.restart_hash != *good).then_some(TemplateChange::BackToLastGood);
+        let is_back = live.revision.restart_hash == *good
+            && templates::lists_wanted_metads(p, component, live);
+        return (!is_back).then_some(TemplateChange::BackToLastGood);
     }
     if !templates::is_desired(p, component, live) {
         let present = &live.revision.restart_hash;

@@ -1,6 +1,9 @@
 //! The writes that a plan can ask for. Each carries all that is needed to make it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use nebula_crds::{Component, DeclaredSpace};
 use nebula_meta_client::proto::Role;
@@ -81,6 +84,12 @@ pub enum Action {
         uid: String,
         permit: Permit,
     },
+    /// Deletes a StatefulSet and leaves its pods running. The next one takes them over.
+    OrphanWorkload {
+        component: Component,
+        uid: String,
+        permit: Permit,
+    },
 
     /// Restricts a gated pod to `zones`, and removes its scheduling gate.
     LiftGate {
@@ -139,9 +148,32 @@ pub enum Action {
         claim: ClaimRef,
         template: ClaimTemplate,
     },
+    RecordAskedSize {
+        claim: ClaimRef,
+        bytes: u64,
+    },
+    /// Notes on a claim what its StatefulSet asked of it, before that StatefulSet goes.
+    RecordClaimTemplate {
+        claim: ClaimRef,
+        template: ClaimTemplate,
+    },
     /// Fails if the claim has changed at all, for it may have been marked meanwhile.
     DeleteClaim {
         claim: ClaimRef,
+        permit: Permit,
+    },
+
+    /// Starts the Job that offers the first metad's files to whoever knows the UID of `claim`.
+    SendCatalogue {
+        claim: ClaimRef,
+    },
+    /// Starts the Job that fetches them from that address, and writes them to `claim`.
+    ReceiveCatalogue {
+        claim: ClaimRef,
+        from: IpAddr,
+        permit: Permit,
+    },
+    DeleteSeedJobs {
         permit: Permit,
     },
 

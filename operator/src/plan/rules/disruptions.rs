@@ -20,8 +20,12 @@ impl Disruptions {
         self.stopped.contains(&(component, ordinal))
     }
 
+    pub(crate) fn stops_any(&self, component: Component) -> bool {
+        self.stopped.iter().any(|pod| pod.0 == component)
+    }
+
     /// Whether a metad or storaged is being stopped, or made ready for that.
-    pub(super) fn affect_members(&self) -> bool {
+    pub(crate) fn affect_members(&self) -> bool {
         !self.handing_over.is_empty() || self.stopped.iter().any(|pod| pod.0 != Component::Graphd)
     }
 

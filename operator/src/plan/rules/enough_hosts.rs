@@ -6,7 +6,7 @@ use nebula_crds::{Component::Storaged, format_bytes};
 
 use super::{hold_still, needed_job::NeededJob};
 use crate::{
-    desired::flags::reserved_bytes,
+    desired::flags::{reserved_bytes, usable_bytes},
     facts::{Catalogue, Need, Space, StorageHost},
     names::is_data_template,
     plan::{
@@ -151,10 +151,9 @@ fn too_little_room(
             .filter(|(template, _)| is_data_template(template));
         let volumes: Vec<_> = claims.map(|(_, claim)| claim.capacity).collect();
         let capacity: u64 = volumes.iter().sum();
-        // storaged refuses writes once a volume has less than its reserve left.
         let reserve =
             reserved_bytes(&cluster.desired.spec, Storaged).saturating_mul(volumes.len() as u64);
-        let usable = (capacity - capacity / 10).saturating_sub(reserve);
+        let usable = usable_bytes(&cluster.desired.spec, Storaged, &volumes);
         (grows && capacity > 0 && needed > usable).then(|| Reason::NotEnoughRoom {
             pod: host.name(),
             needed: format_bytes(needed),

@@ -9,10 +9,10 @@ use super::{
     permit::Permit,
 };
 use crate::{
-    facts::{Catalogue, Need, StorageHost},
+    facts::{Catalogue, StorageHost},
     names::is_data_template,
     plan::{
-        assess::{Cluster, DataMoves, jobs::Jobs, stale::node_still_allowed, templates},
+        assess::{Cluster, DataMoves, jobs::Jobs, templates, volumes::can_come_back},
         blocked::{Blocked, SuspendWait, Why},
         list::List,
         reason::Reason,
@@ -112,33 +112,6 @@ fn on_deleted_claims(cluster: &Cluster<'_>, component: Component) -> List {
         component,
         ordinals.filter(|o| claim_is_not_deleted(cluster, component, *o).is_err()),
     )
-}
-
-/// Whether some node suits both the placement and the pod's volumes. Whatever the cause of the
-/// restart, the replacement gets the spec's placement.
-fn can_come_back(cluster: &Cluster<'_>, component: Component, ordinal: u32) -> bool {
-    let placed = cluster.pod(component, ordinal).filter(|pod| pod.node.is_some());
-    if placed.is_none_or(|pod| node_still_allowed(cluster, component, ordinal, pod)) {
-        return true;
-    }
-    let (Some(extra), Some(nodes)) = (cluster.read(Need::Volumes), &cluster.seen.nodes) else {
-        return false;
-    };
-    let volumes = cluster
-        .objects(component)
-        .claims_of(ordinal)
-        .filter_map(|(_, claim)| claim.volume.as_ref());
-    let reaches: Vec<_> =
-        volumes.filter_map(|volume| extra.volumes.get(volume)?.as_ref()).collect();
-    let zone = cluster
-        .catalogue()
-        .filter(|_| component == Storaged)
-        .and_then(|catalogue| catalogue.host(ordinal)?.named_zone());
-    nodes.values().any(|node| {
-        node.suits(&cluster.desired.components[component].placement)
-            && reaches.iter().all(|reach| node.matches(reach))
-            && zone.is_none_or(|zone| node.zone() == Some(zone))
-    })
 }
 
 /// Whether the pod has no lasting data volume, and may hold the last copy of something.
@@ -255,6 +228,19 @@ pub(crate) fn delete_unused_workload(
     component: Component,
 ) -> Option<Action> {
     templates::never_ran(cluster, component).then(|| delete_workload(cluster, component))?
+}
+
+/// Deletes a StatefulSet and leaves its pods, so that it can be made again with other claim
+/// templates. Its pod template goes with it, so that must be the spec's and have proved to work.
+pub(crate) fn orphan_workload(cluster: &Cluster<'_>, component: Component) -> Option<Action> {
+    let live = cluster.objects(component).workload.as_ref()?;
+    let may_go = templates::is_desired(cluster, component, live)
+        && templates::on_trial(cluster, component).is_empty()
+        && live.replicas == cluster.wanted(component)
+        && live.restart_ordinal.is_none()
+        && !live.terminating;
+    let uid = live.uid.clone();
+    may_go.then(|| Action::OrphanWorkload { component, uid, permit: Permit::grant(cluster) })
 }
 
 /// `None` if it is gone or going.

@@ -5,18 +5,16 @@
 use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 
 use super::{
-    action::{Action, ClaimRef, PodRef},
+    action::{Action, PodRef},
     disruptions::Disruptions,
     hold_still, keep_data,
-    permit::Permit,
 };
 use crate::{
+    desired::MetadGroup,
     facts::{Catalogue, Need, Pod, StorageHost},
-    names::is_data_template,
     plan::{
-        assess::{Cluster, Storage, lost::is_lost},
+        assess::{Cluster, Storage},
         blocked::{Blocked, Why},
-        list::List,
     },
 };
 
@@ -35,7 +33,8 @@ pub(crate) fn restart(
 
     // With no metad up there is no majority to keep, and the restart may be the cure.
     let nothing_to_lose = component == Metad
-        && !cluster.objects(Metad).pods.values().any(|pod| pod.ready || pod.daemon_is_up());
+        && (!cluster.objects(Metad).pods.values().any(|pod| pod.ready || pod.daemon_is_up())
+            || is_left_without_its_peer(cluster, ordinal));
     if component != Graphd && !nothing_to_lose {
         let storage = storage.ok_or(Blocked::CatalogueUnknown)?;
         hold_still::no_backup_reads(cluster).map_err(Blocked::Backup)?;
@@ -46,14 +45,28 @@ pub(crate) fn restart(
         }
     }
     // Our budgets keep a pod that is not Ready or not labelled, since they cannot tell whether a
-    // majority rests on it. Raft has shown that none does, and a restart may be the cure.
+    // majority rests on it. Nor can they while the metads have two lists. Raft has shown that none
+    // does, and a restart may be the cure.
+    let has_two_lists = component == Metad && cluster.desired.metads.extra().is_some();
     let is_deleted = component != Graphd
         && cluster.has_own_budgets(component)
-        && !cluster.pod(component, ordinal).is_some_and(Pod::counts_for_budget);
+        && (has_two_lists || !cluster.pod(component, ordinal).is_some_and(Pod::counts_for_budget));
+    // A metad that has never had a leader ignores SIGTERM, and has nothing to finish.
+    let is_waiting = cluster.is_extra(component, ordinal)
+        && !cluster.pod(component, ordinal).is_some_and(Pod::daemon_is_up);
+    let grace_seconds = is_waiting.then_some(1);
     keep_data::stop_pod(cluster, disruptions, target, |pod, permit| match is_deleted {
-        true => Action::DeletePod { pod, why, grace_seconds: None, permit },
+        true => Action::DeletePod { pod, why, grace_seconds, permit },
         false => Action::EvictPod { pod, why, permit },
     })
+}
+
+/// Whether this metad is to be the only one again, and has no leader as its one peer is down.
+fn is_left_without_its_peer(cluster: &Cluster<'_>, ordinal: u32) -> bool {
+    cluster.desired.metads == MetadGroup::new(2, 1)
+        && cluster.catalogue().is_none()
+        && cluster.held_by().is_none()
+        && cluster.pod(Metad, ordinal).is_some_and(|pod| pod.revision.metads == Some(3))
 }
 
 /// Fails if only a person can make it safe to restart this pod.
@@ -111,62 +124,12 @@ pub(crate) fn kill_hung_metad(
     keep_data::stop_pod(cluster, disruptions, target, kill)
 }
 
-/// Deletes a storaged's claims and its pod, so that it fills new volumes from its peers.
-///
-/// A member on an empty volume votes at once, and can help a stale peer outvote the one that has
-/// the writes. So every other copy must be caught up first.
-pub(crate) fn rebuild(
-    cluster: &Cluster<'_>,
-    disruptions: &mut Disruptions,
-    storage: &Storage<'_>,
-    ordinal: u32,
-    is_lost: bool,
-) -> Result<Vec<Action>, Blocked> {
-    hold_still::no_backup_reads(cluster).map_err(Blocked::Backup)?;
-    no_data_moves(storage)?;
-    all_other_copies_are_caught_up(cluster, storage.catalogue, ordinal)?;
-    let pod = cluster.pod(Storaged, ordinal);
-    if is_lost {
-        cluster.read(Need::LiveNodes).ok_or(Blocked::CatalogueUnknown)?;
-    } else {
-        can_spare_storaged(cluster, storage.catalogue, ordinal)?;
-        // metad puts the partitions of a new space on this host for as long as it runs, and they go
-        // with its volumes. So the pause for graphd's sake comes before the claims go, and not after.
-        let waited = |pod: &Pod| cluster.lasted(("leads nothing", &pod.identity.uid));
-        if pod.is_some_and(|pod| pod.daemon_is_up() && waited(pod) < cluster.settle_time()) {
-            return Err(Blocked::LeadersJustMoved);
-        }
-    }
-    let claims =
-        cluster.objects(Storaged).claims_of(ordinal).filter(|(_, claim)| !claim.terminating);
-    // If this is cut short, a lost member must still look lost, and that takes a data claim.
-    let mut claims: Vec<_> = claims.collect();
-    claims.sort_by_key(|(template, _)| is_data_template(template) == is_lost);
-    let claims = claims.into_iter().map(|claim| Action::DeleteClaim {
-        claim: ClaimRef::to(Storaged, ordinal, claim),
-        permit: Permit::grant(cluster),
-    });
-    let pod = pod.map(|pod| {
-        let pod = PodRef::to(Storaged, ordinal, pod);
-        disruptions.stop(&pod);
-        // No kubelet is left to finish the deletion on a lost node.
-        let grace_seconds = Some(if is_lost { 0 } else { 1 });
-        Action::DeletePod {
-            pod,
-            why: Why::NewClaims,
-            grace_seconds,
-            permit: Permit::grant(cluster),
-        }
-    });
-    Ok(claims.chain(pod).collect())
-}
-
-fn no_data_moves(storage: &Storage<'_>) -> Result<(), Blocked> {
+pub(super) fn no_data_moves(storage: &Storage<'_>) -> Result<(), Blocked> {
     if storage.moving { Err(Blocked::DataMoving) } else { Ok(()) }
 }
 
 /// One at a time: every other pod that counts must run, and be ready unless it is itself still due.
-fn others_are_back(
+pub(super) fn others_are_back(
     cluster: &Cluster<'_>,
     disruptions: &Disruptions,
     component: Component,
@@ -187,24 +150,50 @@ fn others_are_back(
         cluster.catalogue().filter(|_| component == Storaged).into_iter().flat_map(|it| it.ours());
     let leaving = hosts.filter(|(_, host)| host.is_registered() && cluster.is_leaving(host));
     let all = (0..cluster.wanted(component)).chain(leaving.map(|(ordinal, _)| ordinal));
-    let away =
-        cluster.pod_names(component, all.filter(|ordinal| *ordinal != target).filter(is_away));
+    let others = all.filter(|ordinal| *ordinal != target && !cluster.is_extra(component, *ordinal));
+    let away = cluster.pod_names(component, others.filter(is_away));
     if away.0.is_empty() { Ok(()) } else { Err(Blocked::OthersNotReady(away)) }
 }
 
 fn can_spare_metad(cluster: &Cluster<'_>, target: u32) -> Result<(), Blocked> {
     let raft = &cluster.read(Need::Raft).ok_or(Blocked::RaftUnread)?.raft;
-    let counts = |ordinal| {
-        raft.metad_caught_up(ordinal)
+    let group = cluster.desired.metads;
+    let votes = |ordinal| {
+        raft.metad_has_data(ordinal).is_some()
             && cluster.pod(Metad, ordinal).is_some_and(|pod| !pod.terminating)
     };
-    let mut others = (0..cluster.wanted(Metad)).filter(|ordinal| *ordinal != target);
-    if others.all(counts) { Ok(()) } else { Err(Blocked::MetadsBehind) }
+    // A Job has the first metad's volume, and would keep it from following the pod to another node.
+    if group.seeding && target == 0 && cluster.pod(Metad, 0).is_some_and(Pod::daemon_is_up) {
+        return Err(Blocked::MetadsChanging);
+    }
+    // A member that already has the shorter list ignores a leaving leader, so it cannot catch up
+    // before that one stops. The election needs only its vote.
+    let is_leaving_leader = cluster.stale[Metad].get(&target) == Some(&Why::LeavingLeader);
+    let counts = |ordinal| votes(ordinal) && (is_leaving_leader || raft.metad_caught_up(ordinal));
+    if !(0..group.core()).filter(|ordinal| *ordinal != target).all(counts) {
+        return Err(Blocked::MetadsBehind);
+    }
+    // Members with the longer list need the extra one for a majority. If that one is leaving and
+    // does not come back, a short stop is the only way to the shorter list.
+    let leader = cluster.catalogue().and_then(|catalogue| cluster.pod(Metad, catalogue.leader));
+    let is_led = |extra| leader.is_some_and(|pod| pod.revision.metads > Some(extra));
+    let is_there = |extra| votes(extra) && (!is_led(extra) || raft.metad_caught_up(extra));
+    let Some(extra) = group.extra().filter(|it| *it != target && !group.joining && !is_there(*it))
+    else {
+        return Ok(());
+    };
+    if votes(extra) {
+        Err(Blocked::MetadsBehind)
+    } else if extra >= group.listed && cluster.is_overdue("extra metad is down") {
+        Ok(())
+    } else {
+        Err(Blocked::MetadNotStarted(cluster.desired.names.pod(Metad, extra)))
+    }
 }
 
 /// The other hosts must be caught up. Then this one must lead nothing, because it would not hand
 /// its partitions over on SIGTERM.
-fn can_spare_storaged(
+pub(super) fn can_spare_storaged(
     cluster: &Cluster<'_>,
     catalogue: &Catalogue,
     ordinal: u32,
@@ -251,41 +240,5 @@ fn can_spare_storaged(
         Ok(())
     } else {
         Err(Blocked::StillLeads { pod: host.name(), partitions })
-    }
-}
-
-fn all_other_copies_are_caught_up(
-    cluster: &Cluster<'_>,
-    catalogue: &Catalogue,
-    ordinal: u32,
-) -> Result<(), Blocked> {
-    let host = catalogue.host(ordinal).ok_or(Blocked::CatalogueUnknown)?;
-    if let Some((space, _)) = catalogue.partitions_on(host).find(|(_, it)| it.hosts.len() == 1) {
-        return Err(Blocked::OnlyCopy(space.name.clone()));
-    }
-    let raft = &cluster.read(Need::Raft).ok_or(Blocked::RaftUnread)?.raft;
-    for (space, partition) in catalogue.partitions_on(host) {
-        let mut peers = partition
-            .hosts
-            .iter()
-            .filter(|index| **index != host.index)
-            .map(|index| catalogue.at(*index));
-        if let Some(peer) =
-            peers.find(|peer| !raft.copy_caught_up(catalogue, peer, space, partition))
-        {
-            return Err(Blocked::PeerBehind {
-                partition: partition.id,
-                space: space.name.clone(),
-                peer: peer.name(),
-            });
-        }
-    }
-    // One at a time: a host that is behind and not lost may be the last one rebuilt.
-    let mut behind = raft.hosts_behind(catalogue).into_iter().map(|index| catalogue.at(index));
-    match behind.find(|other| {
-        other.ordinal.is_some_and(|it| it != ordinal && !is_lost(cluster, Storaged, it))
-    }) {
-        Some(other) => Err(Blocked::HostsBehind(List(vec![other.name()]))),
-        None => Ok(()),
     }
 }

@@ -12,11 +12,15 @@ pub(super) mod keep_data;
 pub(super) mod keep_majority;
 mod needed_job;
 pub(super) mod new_space;
+pub(super) mod new_volume_first;
+pub(super) mod one_metad;
 pub(super) mod only_ours;
 pub(super) mod permit;
+pub(super) mod rebuild;
 pub(super) mod register_running;
 pub(super) mod safe_jobs;
 pub(super) mod same_catalogue;
+pub(super) mod seed;
 mod spin;
 
 pub(super) use disruptions::Disruptions;

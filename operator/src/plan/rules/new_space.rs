@@ -19,10 +19,9 @@ pub(crate) fn create(
     space: &DeclaredSpace,
 ) -> Result<Action, SpaceWait> {
     hold_still::no_backup_reads(cluster).map_err(SpaceWait::Backup)?;
-    let loses_claims =
-        |ordinal| cluster.objects(Storaged).claims_of(ordinal).any(|(_, claim)| claim.terminating);
     let leaving = catalogue.ours().filter(|(ordinal, host)| {
-        host.is_registered() && (cluster.is_leaving(host) || loses_claims(*ordinal))
+        host.is_registered()
+            && (cluster.is_leaving(host) || cluster.objects(Storaged).loses_claims(*ordinal))
     });
     let leaving = cluster.pod_names(Storaged, leaving.map(|(ordinal, _)| ordinal));
     if !leaving.0.is_empty() {

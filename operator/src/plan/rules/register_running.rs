@@ -12,12 +12,11 @@ use crate::{facts::Catalogue, plan::assess::Cluster};
 
 /// The unregistered hosts that should be registered, by ordinal.
 pub(crate) fn due(cluster: &Cluster<'_>, catalogue: &Catalogue) -> BTreeSet<u32> {
-    let loses_claims = |ordinal: &u32| {
-        cluster.objects(Storaged).claims_of(*ordinal).any(|(_, claim)| claim.terminating)
-    };
     let running = cluster.staying_pods(Storaged).filter(|(_, pod)| pod.running_since().is_some());
-    let mut due: BTreeSet<_> =
-        running.map(|(ordinal, _)| ordinal).filter(|it| !loses_claims(it)).collect();
+    let mut due: BTreeSet<_> = running
+        .map(|(ordinal, _)| ordinal)
+        .filter(|it| !cluster.objects(Storaged).loses_claims(*it))
+        .collect();
     // A move can land on a host after its drop. Only a registered host can be drained.
     due.extend(catalogue.ours().filter(|(_, host)| host.copies > 0).map(|(ordinal, _)| ordinal));
     due.retain(|ordinal| !catalogue.is_registered(*ordinal));

@@ -56,13 +56,18 @@ fn differs<T: PartialEq + ToString>(what: &str, from: Option<T>, to: Option<T>) 
     Some(Reason::ImmutableSetting { what: what.into(), from: from.to_string(), to: to.to_string() })
 }
 
-/// A cluster that is made again on kept claims has only those to go by. The count was odd, so if
-/// the last claim has an odd ordinal, at least one more is missing.
+/// The number of metads changes only from a list that we wrote. A cluster that is made again on
+/// kept claims has only those to go by. Its count was odd, so if the last claim has an odd ordinal,
+/// at least one more is missing.
 fn changed_metad_count(cluster: &Cluster<'_>) -> Option<Reason> {
     let metad = cluster.objects(Metad);
-    let by_claims = || metad.claims.keys().next_back().map(|last| (*last as usize + 1) | 1);
-    let had = metad.layout().map_or_else(by_claims, |layout| layout.metads());
-    differs("spec.metad.replicas", had, Some(cluster.wanted(Metad) as usize))
+    let is_official = metad.workload.as_ref().is_some_and(|live| live.official_revision.is_some());
+    let had = match metad.layout() {
+        Some(layout) => layout.metads().filter(|count| is_official || count % 2 == 0),
+        None => metad.claims.keys().next_back().map(|last| (last + 1) | 1),
+    };
+    let had = had.filter(|_| cluster.seen.status.ledger.metads.is_none());
+    differs("spec.metad.replicas", had, Some(cluster.desired.spec.replicas(Metad)))
 }
 
 /// The CRD refuses some of these, but an object can predate its rules.
@@ -111,12 +116,8 @@ fn expanded_data_path(cluster: &Cluster<'_>) -> Option<Reason> {
 /// and replace the catalogue with an empty one.
 fn too_few_metad_volumes(cluster: &Cluster<'_>) -> Option<Reason> {
     let metad = cluster.objects(Metad);
-    let has_volume = |ordinal: &u32| {
-        metad.claims_of(*ordinal).any(|(template, claim)| {
-            is_data_template(template) && claim.volume.is_some() && !claim.terminating
-        })
-    };
-    let (with, without): (Vec<_>, Vec<_>) = (0..cluster.wanted(Metad)).partition(has_volume);
+    let (with, without): (Vec<_>, Vec<_>) =
+        (0..cluster.desired.metads.core()).partition(|it| metad.has_data_volume(*it));
     let is_outvoted = metad.workload.is_none() && !with.is_empty() && with.len() < without.len();
     is_outvoted.then(|| Reason::MetadVolumesMissing(cluster.pod_names(Metad, without)))
 }

@@ -196,7 +196,7 @@ impl Objects {
         let script = format!(
             "exec {HOME}/bin/nebula-{component} --flagfile={HOME}/etc/{file} \
              --meta_server_addrs={} --local_ip=$(hostname).{} --daemonize=false",
-            self.names.meta_addresses(spec),
+            self.names.meta_addresses(spec, spec.replicas(Component::Metad)),
             self.names.subdomain(component),
         );
         let digest = format!("{:x}", Sha512::digest(self.flag_file(component)));

@@ -40,7 +40,7 @@ async fn no_volume_that_may_be_needed_is_deleted() -> Result<()> {
         the_only_copy_is_never_rebuilt(&stage),
         a_crash_loop_is_not_a_loss(&stage),
         two_peers_that_are_unreachable_or_lost_are_waited_for(&stage),
-        a_lost_metad_is_only_reported(&stage),
+        a_lost_metad_is_rebuilt_once_it_has_no_index_to_forget(&stage),
         a_pod_on_a_deleted_claim_is_stopped_only_by_a_rebuild(&stage),
     )
 }
@@ -275,17 +275,25 @@ async fn two_peers_that_are_unreachable_or_lost_are_waited_for(stage: &Stage) ->
     cluster.ensure_claims_kept(&claims).await
 }
 
-async fn a_lost_metad_is_only_reported(stage: &Stage) -> Result<()> {
+async fn a_lost_metad_is_rebuilt_once_it_has_no_index_to_forget(stage: &Stage) -> Result<()> {
     let placement = json!({ "metad": add_pool(stage, "meta", 4).await? });
-    let manifest = small("meta", 1).three_metads().spec(placement).spec(eager_failover());
-    let cluster = stage.ready(&manifest).await?;
+    let cluster = stage.ready(&small("meta", 1).three_metads().spec(placement)).await?;
     let (claims, node) = (cluster.claim_uids().await?, cluster.node_of(Metad, 1).await?);
+    cluster.model(|model| model.create_text_index("names"));
 
     stage.local.remove_node(&node).await?;
-    cluster.wait_reason("MemberLost", &["meta-metad-1", "never rebuilt", "runbook"]).await?;
-    cluster.let_operator_look().await?;
-    ensure!(cluster.status().await?.is("Degraded"));
-    stage.local.add_node(pool_node("meta", &node)).await?;
+    cluster.wait_reason("MemberLost", &["meta-metad-1", "enableAutoFailover"]).await?;
+    cluster.edit(eager_failover()).await?;
+    cluster.wait_reason("RebuildRefused", &["meta-metad-1", "full-text indexes `names`"]).await?;
+    cluster.ensure_claims_kept(&claims).await?;
+
+    cluster.model(|model| model.drop_text_indexes());
+    until("a new claim", || async {
+        ensure!(changed(&claims, &cluster.claim_uids().await?) == ["metad-data-meta-metad-1"]);
+        cluster.wait_all_up().await
+    })
+    .await?;
     cluster.settle_on(1).await?;
-    cluster.ensure_claims_kept(&claims).await
+    ensure!(cluster.model(|model| model.caught_up_metads().count()) == 3);
+    Ok(())
 }

@@ -11,6 +11,7 @@ mod checker;
 mod config;
 mod drains;
 mod lost_members;
+mod members;
 mod overlaps;
 mod platforms;
 mod refusals;

@@ -42,13 +42,12 @@ fn running() -> Manifest {
     small("nebula", 1).three_metads()
 }
 
-fn bad_edits() -> [(Manifest, Refusal); 11] {
+fn bad_edits() -> [(Manifest, Refusal); 10] {
     let volumes = json!([claim("10Gi", None), claim("10Gi", None)]);
     let port = json!({ "config": { "port": "9000" } });
     let too_many = |field| invalid("less than or equal to 1000", field);
     [
-        (json!({ "metad": { "replicas": 5 } }), immutable("replicas cannot change", "`3` to `5`")),
-        (json!({ "metad": { "replicas": 1 } }), immutable("replicas cannot change", "`3` to `1`")),
+        (json!({ "metad": { "replicas": 4 } }), invalid("must be odd", "spec.metad.replicas")),
         (
             json!({ "metad": { "dataVolumeClaim": null } }),
             immutable("cannot be added or removed", "metad data volumes"),

@@ -82,6 +82,7 @@ async fn the_manifest_applies_twice_and_runs_the_samples() -> Result<()> {
         site.kubectl(&["apply", "-n", sample, "-f", "-"], &yaml).await?;
         clusters.push(Cluster::new(&site.local, sample, "nebula"));
     }
+    clusters[1].put_password("app", "secret").await?;
     let even = Manifest::with_hosts(1).spec(json!({ "metad": { "replicas": 2 } }));
     let refusal = site.kubectl(&["apply", "-f", "-"], &even.0.to_string()).await.err();
     ensure!(refusal.context("two metads are accepted")?.to_string().contains("must be odd"));

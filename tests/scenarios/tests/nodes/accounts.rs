@@ -145,7 +145,7 @@ async fn ensure_refused(
 
 /// Kills the leading operator's container when status names a step, which it does just before the
 /// step is taken. Returns when another process leads.
-async fn crash_operator_at(site: &Site, real: &RealCluster, reason: &str) -> Result<()> {
+pub(crate) async fn crash_operator_at(site: &Site, real: &RealCluster, reason: &str) -> Result<()> {
     let leases = Api::<Lease>::namespaced(site.nodes.client(), OPERATOR_NAMESPACE);
     let holder = async || {
         let lease = leases.get("nebula-controller-manager").await?;
@@ -160,11 +160,8 @@ async fn crash_operator_at(site: &Site, real: &RealCluster, reason: &str) -> Res
         Ok((leader, pod))
     })
     .await?;
-    let container = pod.status.and_then(|it| it.container_statuses?.pop()?.container_id);
-    let container = container.context("no container")?.replace("containerd://", "");
     real.cluster.wait_reason(reason, &[]).await?;
-    site.run(&format!("kill -KILL $(grep -ls {container} /proc/[0-9]*/cgroup | cut -d/ -f3)"))
-        .await?;
+    site.signal(&pod, "KILL").await?;
     println!("the operator was killed at {reason}");
     wait_for("another operator to lead", patience(), || async {
         ensure!(holder().await? != leader);

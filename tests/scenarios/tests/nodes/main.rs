@@ -12,6 +12,7 @@ mod clients;
 mod graph;
 mod hardened;
 mod install;
+mod members;
 mod node_loss;
 mod operator_images;
 mod restarts;
@@ -31,7 +32,7 @@ use crate::site::Site;
 
 type Story = fn(&mut Site) -> LocalBoxFuture<'_, Result<()>>;
 
-const STORIES: [(&str, Story); 11] = [
+const STORIES: [(&str, Story); 13] = [
     ("readme", |site| install::the_readme_works_as_written(site).boxed_local()),
     ("upgrade", |site| install::an_upgrade_restarts_no_pod(site).boxed_local()),
     ("scaling-plain", |site| scaling::past_the_room_and_back(site, &[]).boxed_local()),
@@ -42,6 +43,8 @@ const STORIES: [(&str, Story); 11] = [
     ("backups", |site| backups::a_lost_namespace_is_restored_elsewhere(site).boxed_local()),
     ("tasks-pods", |site| tasks::those_on_pods_work_as_written(site).boxed_local()),
     ("tasks-data", |site| tasks::those_on_data_work_as_written(site).boxed_local()),
+    ("metads", |site| members::one_metad_becomes_five_and_one_again(site).boxed_local()),
+    ("new-class", |site| members::a_whole_cluster_moves_to_another_class(site).boxed_local()),
     ("node-loss", |site| node_loss::one_node_returns_and_one_does_not(site).boxed_local()),
 ];
 

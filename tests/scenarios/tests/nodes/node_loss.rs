@@ -4,14 +4,15 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use kube::ResourceExt;
-use nebula_crds::Component::{Metad, Storaged};
-use nebula_local_cluster::{NETWORK_STORAGE_CLASS, wait_for};
+use nebula_crds::Component::{self, Metad, Storaged};
+use nebula_local_cluster::wait_for;
 use nebula_scenarios::{Data, RealCluster, patience};
 use serde_json::json;
 
 use crate::{
     clients::{Clients, fill},
-    site::{Site, claim, manifest, node_of},
+    members::Catalogue,
+    site::{Site, manifest, node_of},
 };
 
 pub(crate) async fn one_node_returns_and_one_does_not(site: &mut Site) -> Result<()> {
@@ -24,12 +25,11 @@ pub(crate) async fn one_node_returns_and_one_does_not(site: &mut Site) -> Result
         .create(manifest(3).three_metads().spec(short_tcp_timeout).spec(json!({
             "enableAutoFailover": true,
             "failoverPeriod": "5s",
-            // The operator never rebuilds a metad, so its volumes must outlive their node.
-            "metad": { "dataVolumeClaim": claim(NETWORK_STORAGE_CLASS) },
             "graphd": { "replicas": 2 },
         })))
         .await?;
     let mut data = fill(&real, 3).await?;
+    let catalogue = Catalogue::create(&real).await?;
 
     let clients = Clients::start("outage", &real, &data).await?;
     let leader = real.graph.meta_leader().await?;
@@ -37,31 +37,43 @@ pub(crate) async fn one_node_returns_and_one_does_not(site: &mut Site) -> Result
     let first = metads.values().find(|pod| pod.name_any() == leader).and_then(node_of);
     let first = first.context("the leading metad has no node")?;
     let member = kill(site, &real, &mut data, first).await?;
-    let claims = claim_uids(&real, member).await?;
+    let claims = claim_uids(&real, Storaged, member).await?;
     site.nodes.power_on_all().await?;
     real.cluster.wait_all_up().await?;
     real.settle_on(3, &data).await?;
-    ensure!(claim_uids(&real, member).await? == claims, "a member that returned was rebuilt");
+    ensure!(
+        claim_uids(&real, Storaged, member).await? == claims,
+        "a member that returned was rebuilt"
+    );
     clients.finish(&mut data).await?;
 
     let clients = Clients::start("loss", &real, &data).await?;
     let second = if first == "node-c" { "node-b" } else { "node-c" };
+    let metads = real.cluster.pods(Metad).await?;
+    let metad = metads.iter().find(|(_, pod)| node_of(pod) == Some(second));
+    let metad = *metad.context("that node has no metad")?.0;
+    let metad_claims = claim_uids(&real, Metad, metad).await?;
     let member = kill(site, &real, &mut data, second).await?;
-    let (claims, start) = (claim_uids(&real, member).await?, Instant::now());
+    let (claims, start) = (claim_uids(&real, Storaged, member).await?, Instant::now());
     // This is how an administrator says that a node will not return.
     site.run(&format!("kubectl taint node {second} node.kubernetes.io/out-of-service=:NoExecute"))
         .await?;
     wait_for("new claims", patience(), || async {
-        let new = claim_uids(&real, member).await?;
+        let new = claim_uids(&real, Storaged, member).await?;
         ensure!(new.len() == claims.len() && new.iter().all(|uid| !claims.contains(uid)));
         Ok(())
     })
     .await?;
     real.cluster.wait_all_up().await?;
     real.settle_on(3, &data).await?;
-    println!("storaged {member} was rebuilt {} s after the taint", start.elapsed().as_secs());
+    ensure!(claim_uids(&real, Metad, metad).await? != metad_claims, "the metad has its old claim");
+    println!(
+        "metad {metad} and storaged {member} were rebuilt {} s after the taint",
+        start.elapsed().as_secs()
+    );
     make_it_lead(&real, member).await?;
-    clients.finish(&mut data).await.map(drop)
+    clients.finish(&mut data).await?;
+    catalogue.ensure_on_every_member(site, &real).await
 }
 
 /// Cuts a node's power, and waits until queries work without it. Returns its storaged's ordinal.
@@ -88,8 +100,8 @@ async fn kill(site: &mut Site, real: &RealCluster, data: &mut Data, node: &str) 
     Ok(members[0])
 }
 
-async fn claim_uids(real: &RealCluster, member: u32) -> Result<Vec<String>> {
-    let claims = real.cluster.claims(Storaged).await?.remove(&member).unwrap_or_default();
+async fn claim_uids(real: &RealCluster, component: Component, member: u32) -> Result<Vec<String>> {
+    let claims = real.cluster.claims(component).await?.remove(&member).unwrap_or_default();
     Ok(claims.iter().filter_map(ResourceExt::uid).collect())
 }
 

@@ -87,6 +87,15 @@ impl Site {
         Ok(self.run(&format!("kubectl exec {target} -- sh -ec '{script}'")).await?.trim().into())
     }
 
+    /// Sends a signal to the processes of a pod's only container.
+    pub(crate) async fn signal(&self, pod: &Pod, signal: &str) -> Result<()> {
+        let container =
+            pod.status.clone().and_then(|it| it.container_statuses?.pop()?.container_id);
+        let container = container.context("no container")?.replace("containerd://", "");
+        let processes = format!("grep -ls {container} /proc/[0-9]*/cgroup | cut -d/ -f3");
+        self.run(&format!("kill -{signal} $({processes})")).await.map(drop)
+    }
+
     pub(crate) async fn begin(&mut self, story: &str) -> Result<()> {
         self.namespace = story.into();
         self.run(&format!("kubectl create namespace {story}")).await.map(drop)

@@ -32,6 +32,7 @@ impl Job {
             created: timestamp(now),
             phase: Phase::Starting(None),
             node: None,
+            ip: None,
             terminating: false,
         };
         let backup = status.transfer.backup_name.clone().unwrap_or_default();

@@ -5,7 +5,8 @@ use nebula_stand_in::Space;
 
 use crate::{
     Step,
-    manifest::{foreign_host, ordinal_of, storaged},
+    generate::{LATE_SPACES, SPACES},
+    manifest::{CLASSES, STORAGE_CLASS, foreign_host, ordinal_of, storaged},
     world::{INHERITED, World},
 };
 
@@ -18,7 +19,7 @@ pub(super) struct Cause {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Remedy {
     Take(Step),
-    WithdrawRebuild(u32),
+    WithdrawRebuild(Component, u32),
     WithdrawRestart(Component),
     /// It would take a restore, or work outside Kubernetes.
     None,
@@ -44,7 +45,7 @@ impl World {
             add(is_beyond, &["BadRestartOrdinal"], Remedy::WithdrawRestart(component));
         }
         if let Some(metad) = self.nebula.spinning_metad().and_then(|m| ordinal_of(Metad, m)) {
-            let is_alone = (0..spec.wanted(Metad)).any(|o| self.has_lost_its_volume((Metad, o)));
+            let is_alone = (0..self.metads()).any(|o| self.has_lost_its_volume((Metad, o)));
             let kill = Remedy::Take(Step::Kill(Metad, metad));
             add(!spec.auto_failover || is_alone, &["PlannerSpinning"], kill);
         }
@@ -58,8 +59,61 @@ impl World {
             space.replica_factor > 1 && space.parts_on(&foreign_host()).next().is_some()
         };
         add(self.nebula.spaces().any(shares), &["ForeignHostUnchecked"], Remedy::None);
-        let lost_metad = (0..spec.wanted(Metad)).any(|o| self.has_lost_its_volume((Metad, o)));
-        add(lost_metad, &["MemberLost"], Remedy::None);
+        let has_indexes = !self.nebula.text_indexes().is_empty();
+        let (is_led, is_single) = (self.nebula.meta_leader().is_some(), self.metads() < 3);
+        for ordinal in 0..self.metads() {
+            let is_lost = self.has_lost_its_volume((Metad, ordinal));
+            let fail_over = Remedy::Take(Step::AutoFailover(true));
+            add(is_lost && is_led && !spec.auto_failover, &["MemberLost"], fail_over);
+            add(is_lost && !is_led, &["MemberLost"], Remedy::None);
+            let is_asked_for =
+                kubernetes.pod((Metad, ordinal)).is_some_and(|it| it.rebuild_requested);
+            let drop_indexes = Remedy::Take(Step::TextIndex(false));
+            add((is_lost || is_asked_for) && has_indexes, &["RebuildRefused"], drop_indexes);
+            add(
+                is_asked_for && is_single,
+                &["RebuildRefused"],
+                Remedy::WithdrawRebuild(Metad, ordinal),
+            );
+        }
+        let is_deleted = |it| kubernetes.of(Metad).loses_claims(it);
+        for ordinal in (0..self.metads()).filter(|it| is_deleted(*it)) {
+            add(true, &["ClaimsTerminating"], Remedy::Take(Step::RebuildMetad(ordinal)));
+        }
+        let makes_volumes = CLASSES.iter().any(|class| class.0 == spec.class && class.2);
+        add(
+            !makes_volumes,
+            &[
+                "VolumeReplacementRefused",
+                "PodsStarting",
+                "UnknownStorageClass",
+                "MetadChangeRefused",
+                "VolumeChangeRefused",
+            ],
+            Remedy::Take(Step::Class(STORAGE_CLASS)),
+        );
+        for pod in self.members().filter(|pod| self.needs_new_volumes(*pod)) {
+            let allow = Remedy::Take(Step::AllowReplacement(true));
+            let is_of_class = kubernetes.data_claim(pod).is_some_and(|it| {
+                it.class.as_deref() == Some(STORAGE_CLASS) && spec.class == STORAGE_CLASS
+            });
+            add(
+                !spec.allow_replacement && !is_of_class && makes_volumes,
+                &["VolumeChangeRefused"],
+                allow,
+            );
+            let (holds, remedy) = match pod {
+                (Metad, _) if spec.wanted(Metad) == 1 => (true, Remedy::Take(Step::ScaleMetad(3))),
+                (Metad, _) => (has_indexes, Remedy::Take(Step::TextIndex(false))),
+                (_, ordinal) if self.would_be_fuller_than(80, ordinal) => {
+                    (true, Remedy::Take(Step::Resize(100)))
+                }
+                (_, ordinal) => {
+                    self.lack_of_peers(ordinal).map_or((false, Remedy::None), |it| (true, it))
+                }
+            };
+            add(holds && makes_volumes, &["VolumeReplacementRefused"], remedy);
+        }
 
         for ordinal in 0..INHERITED {
             let pod = (Storaged, ordinal);
@@ -73,7 +127,7 @@ impl World {
             add(
                 is_asked_for && !is_possible,
                 &["RebuildRefused"],
-                Remedy::WithdrawRebuild(ordinal),
+                Remedy::WithdrawRebuild(Storaged, ordinal),
             );
             let is_deleted = kubernetes.data_claim(pod).is_some_and(|claim| claim.terminating);
             let rebuild = if is_possible && ordinal < spec.wanted(Storaged) {
@@ -84,7 +138,7 @@ impl World {
             add(is_deleted, &["ClaimsTerminating"], Remedy::Take(rebuild));
             add(
                 self.is_stranded(pod),
-                &["VolumeCannotMove", "VolumeNodeUnavailable"],
+                &["VolumeCannotMove", "VolumeNodeUnavailable", "VolumeReplacementRefused"],
                 Remedy::Take(Step::Widen),
             );
             let is_lost = self.has_lost_its_volume(pod);
@@ -116,12 +170,24 @@ impl World {
         causes
     }
 
+    /// The remedy, if a storaged has a partition alone, or with the host outside Kubernetes.
+    fn lack_of_peers(&self, ordinal: u32) -> Option<Remedy> {
+        let space = self.nebula.spaces().find(|space| {
+            space.partitions.iter().any(|part| {
+                part.peers.contains(storaged(ordinal))
+                    && (part.peers.len() == 1 || part.peers.contains(&foreign_host()))
+            })
+        })?;
+        let name = SPACES.into_iter().chain(LATE_SPACES).find(|name| *name == space.name);
+        Some(name.map_or(Remedy::None, |name| Remedy::Take(Step::DropSpace(name))))
+    }
+
     pub(super) fn remedy(&mut self, remedy: Remedy) {
         self.note(|| format!("== a person acts: {remedy:?}"));
         match remedy {
             Remedy::Take(step) => self.take(step),
-            Remedy::WithdrawRebuild(ordinal) => {
-                self.kubernetes.edit_pod((Storaged, ordinal), |pod| pod.rebuild_requested = false);
+            Remedy::WithdrawRebuild(component, ordinal) => {
+                self.kubernetes.edit_pod((component, ordinal), |pod| pod.rebuild_requested = false);
             }
             Remedy::WithdrawRestart(component) => {
                 if let Some(set) = &mut self.kubernetes.edit(component).workload {

@@ -76,8 +76,10 @@ impl World {
             let claim = self.kubernetes.data_claim((Metad, *ordinal));
             claim.is_some_and(|claim| claim.volume.is_some() && !claim.terminating)
         };
-        let with_volumes = (0..self.wanted(Metad)).filter(has_volume).count() as u32;
-        with_volumes > 0 && with_volumes * 2 < self.wanted(Metad)
+        // While an even number runs, the last one may be on nobody's list.
+        let core = self.metads() - u32::from(self.metads().is_multiple_of(2));
+        let with_volumes = (0..core).filter(has_volume).count() as u32;
+        with_volumes > 0 && with_volumes * 2 < core
     }
 
     /// For a stop that the operator causes.
@@ -123,7 +125,7 @@ impl World {
     fn is_being_rebuilt(&self, pod: PodKey) -> bool {
         let is_asked_for = self.kubernetes.pod(pod).is_some_and(|pod| pod.rebuild_requested);
         let mut claims = self.kubernetes.of(pod.0).claims_of(pod.1);
-        is_asked_for
+        (is_asked_for || self.is_being_replaced(pod))
             && claims.all(|(_, claim)| claim.terminating)
             && self.may_rebuild(pod.1).is_ok()
     }

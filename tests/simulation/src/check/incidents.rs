@@ -26,6 +26,8 @@ impl World {
                     (DrainFirst, is_given_up || is_new || self.resource.deleting)
                 }
                 Trap::VolumeErased(..) => (SameCatalogue, false),
+                Trap::TwoMetaLeaders => (OneMetad, false),
+                Trap::TextIndexesLost => (SameCatalogue, false),
                 Trap::CatalogueReplaced => (SameCatalogue, history.orphaned_volumes.is_some()),
             };
             rule.demands(is_excused, format_args!("it sprang the trap {trap:?}"))?;

@@ -76,9 +76,11 @@ impl World {
         match component {
             Graphd => {}
             Metad => {
-                let metads = (0..self.wanted(Metad)).map(|ordinal| address(Metad, ordinal).clone());
+                let metads = (0..self.voting_metads()).map(|it| address(Metad, it).clone());
                 let is_level = |host: &Addr| self.nebula.caught_up_metads().any(|one| one == host);
-                judge(None, &metads.collect::<Vec<_>>(), &is_level);
+                judge(None, &metads.collect::<Vec<_>>(), &|host| {
+                    is_level(host) || self.awaits_next_leader(host)
+                });
             }
             Storaged => {
                 for space in self.nebula.spaces() {
@@ -90,6 +92,27 @@ impl World {
             }
         }
         groups
+    }
+
+    /// How many metads a majority is taken from. The last of an even number counts while another
+    /// lists it, unless it is leaving and down: a short stop is then the only way on.
+    fn voting_metads(&self) -> u32 {
+        let (count, pods) = (self.metads(), &self.kubernetes.of(Metad).pods);
+        let Some(last) = count.checked_sub(1).filter(|last| last % 2 == 1) else { return count };
+        let is_listed = pods.range(..last).any(|(_, pod)| pod.revision.metads > Some(last));
+        let is_given_up = self.wanted(Metad) < count && !self.serves(Metad, address(Metad, last));
+        if is_listed && !is_given_up { count } else { last }
+    }
+
+    /// Whether a metad has the catalogue and votes, and is behind only because this leader and it do
+    /// not list each other.
+    fn awaits_next_leader(&self, host: &Addr) -> bool {
+        let volume =
+            ordinal_of(Metad, host).and_then(|it| self.kubernetes.data_volume((Metad, it)));
+        self.nebula.meta_leader().is_some()
+            && self.nebula.is_running(host)
+            && !self.nebula.follows_meta_leader(host)
+            && volume.is_some_and(|it| self.nebula.has_catalogue(&it))
     }
 
     /// A member on an empty volume votes at once, so every other copy must be there.
@@ -113,7 +136,7 @@ impl World {
 
     fn serves(&self, component: Component, host: &Addr) -> bool {
         let pod = ordinal_of(component, host).and_then(|o| self.kubernetes.pod((component, o)));
-        self.nebula.is_serving(host)
+        (self.nebula.is_serving(host) || (component == Metad && self.awaits_next_leader(host)))
             && !self.nebula.is_frozen(host)
             && pod.is_none_or(|pod| !pod.terminating)
     }

@@ -6,6 +6,7 @@ mod causes;
 mod data;
 mod incidents;
 mod majority;
+mod members;
 mod progress;
 mod reached;
 mod safety;
@@ -41,6 +42,10 @@ pub enum Rule {
     KeepMajority,
     /// No pod is stopped that would lose its data or could not return, nor any while data moves.
     KeepData,
+    /// A metad starts with the catalogue, leaves after its clients, and never allows two leaders.
+    OneMetad,
+    /// A member gives up its volumes for an edit only if the new ones can be had, and one at a time.
+    NewVolumeFirst,
     /// A backup begins on an idle cluster, and nothing moves or goes while it reads.
     HoldStill,
     /// A backup leaves no write blocked, and no checkpoint on a volume.
@@ -138,6 +143,9 @@ pub(crate) struct History {
     placed_on_deleted_claims: BTreeMap<(SpaceId, PartId), VolumeId>,
     /// Once metad is wiped: the volumes that hold data of the lost catalogue.
     orphaned_volumes: Option<BTreeSet<VolumeId>>,
+    was_suspended: bool,
+    /// The volumes on which a metad has served.
+    metad_volumes: BTreeSet<VolumeId>,
     /// The newest patch version that each component was ever asked for.
     newest_patches: [u32; 3],
     /// When no write was blocked, or a Job was at work on that, or the operator could not act.
@@ -150,6 +158,7 @@ pub(crate) struct History {
 
 impl History {
     pub(crate) fn note_edit(&mut self, spec: &Manifest) {
+        self.was_suspended |= spec.suspend;
         for component in Component::ALL {
             let newest = &mut self.newest_patches[component as usize];
             *newest = spec.build(component).patch.max(*newest);

@@ -1,6 +1,6 @@
 //! Whether the world is as the spec asks.
 
-use nebula_crds::Component::{self, Storaged};
+use nebula_crds::Component::{self, Metad, Storaged};
 use nebula_operator::facts::Membership;
 
 use super::{Rule::HonestReady, Verdict};
@@ -52,16 +52,34 @@ impl World {
                 let sandbox = &kubernetes.sandboxes[&(component, *ordinal)];
                 let is_current = sandbox.template.build == spec.build(component)
                     && (component != Storaged || sandbox.verbosity == spec.verbosity);
+                let lists_all = sandbox.template.revision.metads == Some(spec.wanted(Metad));
+                same(lists_all, format_args!("{component} {ordinal} has another list of metads"))?;
                 same(is_current, format_args!("{component} {ordinal} has older settings"))?;
                 same(pod.has_run, format_args!("{component} {ordinal} has never run"))?;
             }
         }
+        let left = kubernetes.of(Metad).claims.range(spec.wanted(Metad)..).next();
+        same(left.is_none(), format_args!("metad has the claims {left:?}"))?;
+        let in_class = |(component, ordinal)| {
+            kubernetes
+                .of(component)
+                .claims_of(ordinal)
+                .all(|(_, it)| it.class.as_deref() == Some(spec.class))
+        };
+        let outside = self.members().find(|pod| spec.allow_replacement && !in_class(*pod));
+        same(outside.is_none(), format_args!("{outside:?} is in another class"))?;
         for ordinal in 0..INHERITED {
             let (stays, claim) =
                 (ordinal < spec.wanted(Storaged), kubernetes.data_claim((Storaged, ordinal)));
             let is_registered = self.nebula.is_registered(storaged(ordinal));
             same(is_registered == stays, format_args!("host {ordinal} is wrongly (un)registered"))?;
             let is_right = match stays {
+                // Unless volumes may be replaced, a size that was lowered in a suspend is only a notice.
+                true if self.history.was_suspended && !spec.allow_replacement => {
+                    claim.is_some_and(|claim| {
+                        claim.capacity == claim.requested.max(spec.gibibytes << 30)
+                    })
+                }
                 true => claim.is_some_and(|claim| claim.capacity == spec.gibibytes << 30),
                 false => spec.retain || !kubernetes.of(Storaged).claims.contains_key(&ordinal),
             };

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use nebula_crds::Component::{Metad, Storaged};
 use nebula_operator::{
     facts::{Membership, PodState},
-    plan::Action,
+    plan::{Action, ClaimRef},
 };
 use nebula_stand_in::{JobId, JobKind, JobStatus, SpaceId, TaskResult};
 
@@ -54,9 +54,14 @@ impl World {
                 DrainFirst.demands(spec.suspend, deleted)?;
                 self.may_suspend(*component)
             }
-            Action::DeleteClaim { claim, .. } if claim.component == Metad => {
-                DrainFirst.broken("a claim of metad was deleted")
+            Action::ScaleWorkload { component: Metad, replicas, .. } => {
+                self.note_metad_volumes();
+                self.may_scale_metad(*replicas)
             }
+            Action::DeleteClaim { claim, .. } if claim.component == Metad => {
+                self.may_delete_metad_claim(claim.ordinal)
+            }
+            Action::DeleteClaim { claim, .. } if self.has_no_volume(claim) => Ok(()),
             Action::DeleteClaim { claim, .. } => self.may_delete_claim(claim.ordinal, raced),
             Action::DeleteObject { key, .. } => {
                 let object = self.kubernetes.objects.others.get(key);
@@ -125,9 +130,20 @@ impl World {
             self.is_of_this_catalogue(ordinal, "rebuilt")?;
             return self.may_rebuild(ordinal);
         }
+        let is_member =
+            ordinal < self.wanted(Storaged) && self.nebula.is_registered(storaged(ordinal));
+        if is_member && spec.allow_replacement {
+            self.is_of_this_catalogue(ordinal, "replaced")?;
+            return self.may_replace(pod).and(self.may_rebuild(ordinal));
+        }
         let is_retained = spec.retain && ordinal >= self.wanted(Storaged) && !raced;
         DrainFirst.demands(!is_retained, "a claim was deleted although the policy is Retain")?;
         self.is_drained(ordinal, "deprived of a claim")
+    }
+
+    fn has_no_volume(&self, claim: &ClaimRef) -> bool {
+        let mut claims = self.kubernetes.of(claim.component).claims_of(claim.ordinal);
+        claims.any(|(name, it)| *name == claim.template && it.volume.is_none())
     }
 
     pub(super) fn has_lost_its_volume(&self, pod: crate::kubernetes::PodKey) -> bool {
@@ -231,6 +247,7 @@ fn is_destructive(action: &Action) -> bool {
         action,
         Action::ScaleWorkload { .. }
             | Action::DeleteWorkload { .. }
+            | Action::OrphanWorkload { .. }
             | Action::DeleteClaim { .. }
             | Action::DeletePod { .. }
             | Action::EvictPod { .. }

@@ -33,7 +33,9 @@ pub(crate) struct Set {
 impl Kubernetes {
     pub(super) fn control(&mut self, component: Component) {
         let Some(workload) = &self.of(component).workload else { return };
-        if workload.terminating {
+        if workload.terminating && self.orphaning.contains(&component) {
+            return self.orphan(component);
+        } else if workload.terminating {
             return self.collect(component);
         }
         let (replicas, generation) = (workload.replicas, workload.generation);
@@ -46,6 +48,7 @@ impl Kubernetes {
         let Some((replicas, template)) = set.observed.clone() else { return };
         if notices && let Some(workload) = &mut self.edit(component).workload {
             workload.observed_generation = generation;
+            self.edit(component).pods.values_mut().for_each(|pod| pod.orphaned = false);
         }
 
         self.create_failures[component] = None;
@@ -58,6 +61,14 @@ impl Kubernetes {
             }
         }
         self.remove_pods_from(component, replicas);
+    }
+
+    fn orphan(&mut self, component: Component) {
+        let objects = self.edit(component);
+        objects.pods.values_mut().for_each(|pod| pod.orphaned = true);
+        objects.workload = None;
+        self.sets[component] = None;
+        self.orphaning.remove(&component);
     }
 
     /// Foreground deletion.

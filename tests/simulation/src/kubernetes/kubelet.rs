@@ -45,6 +45,7 @@ impl Kubernetes {
         let (component, ordinal) = key;
         let sandbox = &self.sandboxes[&key];
         let (build, is_first) = (sandbox.template.build, sandbox.crashes == 0);
+        let metads = sandbox.template.revision.metads.expect("every template has a list");
         let file = format!("{}.conf", sandbox.template.revision.restart_hash);
         let Some(&verbosity) = self.flag_files[component].get(&file) else { return };
         if build.bad_image {
@@ -56,7 +57,7 @@ impl Kubernetes {
             return self.crash(key);
         }
         if !exits {
-            let daemon = self.daemon(component, address(component, ordinal).clone());
+            let daemon = self.daemon(component, address(component, ordinal).clone(), metads);
             let daemon = Daemon { volume: self.data_volume(key), ..daemon };
             nebula.start(daemon).expect("no other pod has its name or its volume");
         }
@@ -71,14 +72,19 @@ impl Kubernetes {
         }
     }
 
-    /// A daemon of this cluster, without a volume.
-    pub(crate) fn daemon(&self, component: Component, host: nebula_stand_in::Addr) -> Daemon {
+    /// A daemon of this cluster that is told of that many metads, without a volume.
+    pub(crate) fn daemon(
+        &self,
+        component: Component,
+        host: nebula_stand_in::Addr,
+        metads: u32,
+    ) -> Daemon {
         let role = match component {
             Component::Metad => Role::Meta,
             Component::Storaged => Role::Storage,
             Component::Graphd => Role::Graph,
         };
-        let metads = (0..self.metads).map(|ordinal| address(Component::Metad, ordinal).clone());
+        let metads = (0..metads).map(|ordinal| address(Component::Metad, ordinal).clone());
         Daemon {
             heartbeat: HEARTBEAT,
             cluster_id_on_volume: component == Component::Storaged,

@@ -63,9 +63,10 @@ pub(crate) struct Kubernetes {
     pub budgets: PerComponent<Budgets>,
     pub create_failures: PerComponent<Option<String>>,
     pub quota: Option<u32>,
+    /// The components whose StatefulSet is being deleted without its pods.
+    pub orphaning: BTreeSet<Component>,
     pub crash_loops: BTreeSet<PodKey>,
     pub controller_wakes_at: Duration,
-    metads: u32,
     /// Counts every change that a watch would report.
     pub version: u64,
     /// When the controllers and the scheduler next look.
@@ -88,9 +89,9 @@ impl Kubernetes {
             budgets: PerComponent::default(),
             create_failures: PerComponent::default(),
             quota: None,
+            orphaning: BTreeSet::new(),
             crash_loops: BTreeSet::new(),
             controller_wakes_at: Duration::ZERO,
-            metads: setup.metads,
             version: 0,
             round_at: None,
         };

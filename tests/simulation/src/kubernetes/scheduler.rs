@@ -7,7 +7,7 @@ use nebula_crds::Component;
 use nebula_operator::facts::PodState;
 
 use super::{Kubernetes, PodKey};
-use crate::Reach;
+use crate::{Reach, manifest::CLASSES};
 
 impl Kubernetes {
     /// Pods get their turn in any order, so the Pending ones need not be the highest.
@@ -15,6 +15,8 @@ impl Kubernetes {
         let waiting = self.sandboxes.iter().filter(|(_, sandbox)| sandbox.machine.is_none());
         let mut queue: Vec<_> = waiting.map(|(pod, _)| *pod).collect();
         queue.retain(|pod| self.pod(*pod).is_some_and(|pod| pod.state != PodState::Gated));
+        // Here a pod's claims are known from its StatefulSet, so it waits for that to return.
+        queue.retain(|pod| self.of(pod.0).workload.is_some());
         self.rng.shuffle(&mut queue);
         for pod in queue {
             match self.find_machine(pod) {
@@ -40,6 +42,9 @@ impl Kubernetes {
             };
             let name = format!("{}-g-{}-{ordinal}", template.name, pod.0);
             return Err(format!("persistentvolumeclaim \"{name}\" {fault}"));
+        }
+        if !self.can_provision(pod) {
+            return Err("pod has unbound immediate PersistentVolumeClaims".into());
         }
         let (mut fitting, mut refusals) = (Vec::new(), BTreeMap::<_, u32>::new());
         for machine in (0..self.machines.len()).filter(|index| !self.machines[*index].gone) {
@@ -86,7 +91,22 @@ impl Kubernetes {
         })
     }
 
-    fn bind(&mut self, pod: PodKey, machine: usize) {
+    fn can_provision(&self, pod: PodKey) -> bool {
+        let unbound = self.of(pod.0).claims_of(pod.1).filter(|(_, claim)| claim.volume.is_none());
+        let makes_volumes = |class| CLASSES.iter().any(|it| Some(it.0) == class && it.2);
+        unbound.map(|(_, claim)| claim.class.as_deref()).all(makes_volumes)
+    }
+
+    /// Binds the claims of a pod that does not exist yet, for a Job. Returns whether that worked.
+    pub(crate) fn provision(&mut self, pod: PodKey) -> bool {
+        let is_open = |it: &usize| self.machines[*it].is_up() && !self.machines[*it].cordoned;
+        let peers_on = |it: &usize| self.pods_on(*it).filter(|peer| peer.0 == pod.0).count();
+        let machine = (0..self.machines.len()).filter(is_open).min_by_key(peers_on);
+        let machine = machine.filter(|_| self.can_provision(pod));
+        machine.map(|machine| self.bind_claims(pod, machine)).is_some()
+    }
+
+    fn bind_claims(&mut self, pod: PodKey, machine: usize) {
         let unbound = self.of(pod.0).claims_of(pod.1).filter(|(_, claim)| claim.volume.is_none());
         for name in unbound.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             let volume = format!("pv-{}", self.new_identity().uid);
@@ -95,6 +115,10 @@ impl Kubernetes {
                 (claim.volume, claim.capacity) = (Some(volume), claim.requested);
             });
         }
+    }
+
+    fn bind(&mut self, pod: PodKey, machine: usize) {
+        self.bind_claims(pod, machine);
         let (node, starts_at) = (self.machines[machine].name.clone(), self.soon(500..4000));
         self.edit_pod(pod, |pod| (pod.node, pod.state) = (Some(node), PodState::Starting));
         if let Some(sandbox) = self.sandboxes.get_mut(&pod) {

@@ -102,13 +102,16 @@ impl World {
                     selector: desired.names.labels(component.name()),
                     claims: desired.components[*component].claims.clone(),
                     thrift_port: Some(desired.spec.thrift_port(*component)),
-                    meta_addresses: Some(desired.names.meta_addresses(&desired.spec)),
                     data_path: flags::data_path(&desired.spec, *component),
                     ..Workload::default()
                 };
                 self.kubernetes.edit(*component).workload = Some(workload);
                 let template = template(desired, spec, *component, None);
-                self.set_templates(*component, Set { template, last_good: None, observed: None });
+                self.set_templates(
+                    desired,
+                    *component,
+                    Set { template, last_good: None, observed: None },
+                );
             }
             Action::ScaleWorkload { component, uid, generation, replicas, .. } => {
                 let workload = self.workload(*component, uid, Some(*generation))?;
@@ -127,10 +130,12 @@ impl World {
                     }
                     TemplateChange::BackToLastGood => {
                         set.template = set.last_good.clone().ok_or(Failure::Outdated)?;
+                        Arc::make_mut(&mut set.template).revision.metads =
+                            Some(desired.components[*component].metads);
                     }
                     TemplateChange::ForgetLastGood => set.last_good = None,
                 }
-                self.set_templates(*component, set);
+                self.set_templates(desired, *component, set);
             }
             Action::ClearRestartOrdinal { component, value } => {
                 let workload = self.kubernetes.edit(*component).workload.as_mut();
@@ -140,6 +145,11 @@ impl World {
             Action::DeleteWorkload { component, uid, .. } => {
                 self.workload(*component, uid, None)?.terminating = true;
             }
+            Action::OrphanWorkload { component, uid, .. } => {
+                self.workload(*component, uid, None)?.terminating = true;
+                self.kubernetes.orphaning.insert(*component);
+            }
+            _ if self.apply_to_seed_jobs(action) => {}
             _ => return self.apply_to_pod_or_claim(action),
         }
         Ok(())
@@ -158,8 +168,13 @@ impl World {
         self.kubernetes.edit(component).workload.as_mut().ok_or(Failure::Outdated)
     }
 
-    fn set_templates(&mut self, component: Component, set: Set) {
+    fn set_templates(&mut self, desired: &Desired, component: Component, set: Set) {
         if let Some(workload) = &mut self.kubernetes.edit(component).workload {
+            workload.meta_addresses = set
+                .template
+                .revision
+                .metads
+                .map(|it| desired.names.meta_addresses(&desired.spec, it));
             workload.revision = set.template.revision.clone();
             workload.template_hash.clone_from(&set.template.hash);
             workload.gated = set.template.gated;
@@ -220,7 +235,17 @@ impl World {
                 {
                     return Err(Failure::Refused("it cannot be less than status.capacity".into()));
                 }
-                self.kubernetes.edit_claim(key, &claim.template, |c| c.requested = template.bytes);
+                self.kubernetes.edit_claim(key, &claim.template, |c| {
+                    (c.requested, c.asked_size) = (template.bytes, template.bytes)
+                });
+            }
+            Action::RecordAskedSize { claim, bytes } => {
+                let key = self.same_claim(claim, false)?;
+                self.kubernetes.edit_claim(key, &claim.template, |c| c.asked_size = *bytes);
+            }
+            Action::RecordClaimTemplate { claim, template } => {
+                let (key, made_for) = (self.same_claim(claim, false)?, template.clone().into());
+                self.kubernetes.edit_claim(key, &claim.template, |c| c.made_for = Some(made_for));
             }
             Action::DeleteClaim { claim, .. } => {
                 let key = self.same_claim(claim, true)?;
@@ -305,6 +330,7 @@ fn template(
             placement_hash: wanted.placement_hash.clone(),
             startup_flags: Some(wanted.startup_flags_hash.clone()),
             version: build.version(),
+            metads: Some(wanted.metads),
             cluster_restart: desired.restart_timestamp.clone(),
             workload_restart,
         },

@@ -4,13 +4,17 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use nebula_crds::Component::{self, Metad, Storaged};
 use nebula_operator::{
-    facts::{Catalogue, Extra, Lifecycle, Need, Needs, Objects, Observed, Raft, ReplicaStates},
+    facts::{
+        Catalogue, Extra, Lifecycle, Need, Needs, Objects, Observed, Raft, ReplicaStates,
+        StorageClass,
+    },
     plan::Action,
+    render,
 };
 
 use super::{Snapshot, topology};
 use crate::{
-    manifest::{STORAGE_CLASS, address, storaged, timestamp},
+    manifest::{CLASSES, address, storaged, timestamp},
     world::{Resource, World},
 };
 
@@ -29,9 +33,11 @@ impl World {
         let cache = self.operator.lag.as_ref().map(|lag| &lag.cache);
         let unless = |need| cache.filter(|_| !needs.contains(&need));
         let resource = unless(Need::Live).and_then(|cache| cache.resource.as_ref());
-        let resource = resource.unwrap_or(&self.resource).clone();
+        let mut resource = resource.unwrap_or(&self.resource).clone();
         let objects = unless(Need::Live).and_then(|cache| Some(&cache.objects.as_ref()?.0));
         let nodes = unless(Need::LiveNodes).and_then(|cache| Some(&cache.objects.as_ref()?.1));
+        let objects = objects.unwrap_or(&self.kubernetes.objects).clone();
+        resource.desired = render::in_force(&resource.desired, &resource.status.ledger, &objects);
         let topology = self.answering_metad().map(|metad| topology::read(&self.nebula, metad));
         let seen = Observed {
             now: timestamp(self.now),
@@ -42,7 +48,7 @@ impl World {
                 deleting: resource.deleting,
                 ..Lifecycle::default()
             },
-            objects: objects.unwrap_or(&self.kubernetes.objects).clone(),
+            objects,
             nodes: Some(nodes.unwrap_or(&self.kubernetes.nodes).clone()),
             foreign_budgets: Vec::new(),
             backups: self.backups.asks.clone(),
@@ -64,8 +70,8 @@ impl World {
         let mut extra = Extra::default();
         for need in needs {
             match *need {
-                // The stories set no flag that a daemon lacks.
-                Need::Live | Need::LiveNodes | Need::UnknownFlags => {}
+                // The stories set no flag that a daemon lacks, and the operator may not list all pods.
+                Need::Live | Need::LiveNodes | Need::UnknownFlags | Need::Room => {}
                 Need::Accounts => extra.accounts = self.read_accounts(resource),
                 Need::Volumes => {
                     for (volume, machine) in &kubernetes.volumes {
@@ -74,8 +80,21 @@ impl World {
                     }
                 }
                 Need::StorageClasses => {
-                    extra.storage_classes = Some([(STORAGE_CLASS.to_owned(), true)].into());
+                    let class = |(name, expands, _): (&str, _, _)| {
+                        (name.to_owned(), StorageClass { expands, ..StorageClass::default() })
+                    };
+                    extra.storage_classes = Some(CLASSES.map(class).into());
                 }
+                Need::ClusterIds => {
+                    let id = |it| Some((it, nebula.cluster_id_on(address(Metad, it)).ok()?));
+                    extra.cluster_ids =
+                        (0..resource.desired.metads.members).filter_map(id).collect();
+                }
+                Need::TextIndexes => {
+                    let indexes = nebula.text_indexes().iter().cloned().collect();
+                    extra.text_indexes = self.answering_metad().map(|_| indexes);
+                }
+                Need::SeedJobs => extra.seed_jobs = Some(Ok(self.seed.jobs.clone())),
                 Need::CreateFailures => extra.create_failures = kubernetes.create_failures.clone(),
                 Need::Sizes => {
                     for (space, o) in
@@ -135,6 +154,8 @@ pub(super) fn fold(world: &World, action: &Action, cache: &mut Snapshot) {
         }
         Action::MarkClaim { claim, .. }
         | Action::GrowClaim { claim, .. }
+        | Action::RecordAskedSize { claim, .. }
+        | Action::RecordClaimTemplate { claim, .. }
         | Action::DeleteClaim { claim, .. } => {
             fold_claim(claim.component, claim.ordinal, &claim.template);
         }
@@ -155,6 +176,7 @@ pub(super) fn fold(world: &World, action: &Action, cache: &mut Snapshot) {
         | Action::ScaleWorkload { component: c, .. }
         | Action::WriteTemplate { component: c, .. }
         | Action::ClearRestartOrdinal { component: c, .. }
+        | Action::OrphanWorkload { component: c, .. }
         | Action::DeleteWorkload { component: c, .. } => {
             cached.components[*c].workload.clone_from(&live.components[*c].workload);
         }

@@ -1,6 +1,6 @@
 //! The steps that edit the NebulaCluster.
 
-use nebula_crds::Component::{self, Graphd, Storaged};
+use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 
 use super::World;
 use crate::{
@@ -28,6 +28,9 @@ impl World {
             }
             Step::Scale(replicas) => spec.replicas[Storaged as usize] = replicas,
             Step::ScaleGraphd(replicas) => spec.replicas[Graphd as usize] = replicas,
+            Step::ScaleMetad(replicas) => spec.replicas[Metad as usize] = replicas,
+            Step::AllowReplacement(on) => spec.allow_replacement = on,
+            Step::Class(class) => spec.class = class,
             Step::ScaleUndrained(replicas) => {
                 spec.replicas[Storaged as usize] = replicas;
                 if let Some(set) = &mut self.kubernetes.edit(Storaged).workload {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use nebula_crds::Component::{Metad, Storaged};
 use nebula_stand_in::{Daemon, JobKind, JobStatus, SpaceSpec, VolumeId};
 
-use super::World;
+use super::{MOST_METADS, World};
 use crate::{
     Foreign, Space, Step, Watch,
     manifest::{ZONES, address, foreign_host, storaged},
@@ -43,6 +43,7 @@ impl World {
     }
 
     fn befall_kubernetes(&mut self, step: Step) {
+        let metads = self.metads();
         let Self { kubernetes, nebula, .. } = self;
         match step {
             Step::RestartSet(component) => {
@@ -57,6 +58,22 @@ impl World {
                 }
             }
             Step::Rebuild(o) => kubernetes.edit_pod((Storaged, o), |p| p.rebuild_requested = true),
+            Step::RebuildMetad(o) => {
+                kubernetes.edit_pod((Metad, o), |p| p.rebuild_requested = true)
+            }
+            Step::TextIndex(false) => nebula.drop_text_indexes(),
+            // One that is created while a metad is empty may be lost, and nothing can prevent that.
+            Step::TextIndex(true) => {
+                let is_filled = |it| {
+                    !kubernetes.of(Metad).loses_claims(it)
+                        && kubernetes
+                            .data_volume((Metad, it))
+                            .is_some_and(|it| nebula.has_catalogue(&it))
+                };
+                if (0..metads).all(is_filled) {
+                    nebula.create_text_index("names");
+                }
+            }
             Step::DeletePod(c, ordinal) => kubernetes.delete_pod((c, ordinal), false, nebula),
             Step::DeleteClaim(ordinal) => {
                 let (pod, name) = ((Storaged, ordinal), "storaged-data");
@@ -65,7 +82,7 @@ impl World {
                 self.give_up(volume);
             }
             Step::DeleteMetadClaims(count) => {
-                let (metad, metads) = (kubernetes.of(Metad), self.resource.manifest.wanted(Metad));
+                let metad = kubernetes.of(Metad);
                 if metad.workload.is_none() && metad.pods.is_empty() && count < metads {
                     for pod in (metads - count..metads).map(|ordinal| (Metad, ordinal)) {
                         kubernetes.edit_claim(pod, "metad-data", |claim| claim.terminating = true);
@@ -111,7 +128,7 @@ impl World {
 
     /// Returns `None` if there was nothing to act on.
     fn befall_nebula(&mut self, step: Step) -> Option<()> {
-        let metads = (0..self.wanted(Metad)).map(|ordinal| (Metad, ordinal));
+        let metads = (0..MOST_METADS).map(|ordinal| (Metad, ordinal));
         let nebula = &mut self.nebula;
         let leader = nebula.meta_leader().cloned();
         let id = |name| nebula.space_named(name).map(|space| space.id);
@@ -170,7 +187,7 @@ impl World {
             self.nebula.fail_moves(space, 0);
             self.nebula.release_moves(space);
         }
-        for metad in (0..self.wanted(Metad)).map(|ordinal| address(Metad, ordinal)) {
+        for metad in (0..MOST_METADS).map(|ordinal| address(Metad, ordinal)) {
             if self.nebula.is_frozen(metad) {
                 self.nebula.thaw(metad);
             }
@@ -187,7 +204,7 @@ impl World {
 
     fn start_foreign_host(&mut self) {
         if self.has_foreign_host && !self.nebula.is_running(&foreign_host()) {
-            let daemon = self.kubernetes.daemon(Storaged, foreign_host());
+            let daemon = self.kubernetes.daemon(Storaged, foreign_host(), 1);
             let daemon = Daemon { volume: Some(VolumeId::new("foreign")), ..daemon };
             self.nebula.start(daemon).expect("it does not run");
         }

@@ -3,6 +3,7 @@
 mod edits;
 mod faults;
 mod moments;
+mod seed;
 
 use std::{sync::Arc, time::Duration};
 
@@ -29,6 +30,7 @@ use crate::{
 
 /// The ordinal of a claim that an earlier cluster of this name left behind.
 pub(crate) const INHERITED: u32 = 13;
+pub(crate) const MOST_METADS: u32 = 5;
 const LONGEST_UNTIL: Duration = Duration::from_secs(300);
 const EVICTION_RETRY: Duration = Duration::from_secs(5);
 
@@ -58,6 +60,7 @@ pub(crate) struct World {
     pub nebula: Model,
     pub operator: Operator,
     pub backups: Backups,
+    pub seed: seed::Seed,
     pub secrets: Secrets,
     pub history: History,
     /// The first rule that was broken. Time stops there.
@@ -94,6 +97,7 @@ impl World {
             rng,
             operator: Operator::default(),
             backups: Backups::default(),
+            seed: seed::Seed::default(),
             secrets: Secrets::default(),
             history: History::default(),
             violation: None,
@@ -134,6 +138,9 @@ impl World {
         }
         self.note(|| format!("== {step:?}"));
         self.note_if_reached();
+        if step == Step::KillJobs {
+            self.seed.kill();
+        }
         match step {
             Step::Wait(seconds) => self.run_for(Duration::from_secs(seconds.into())),
             Step::Until(moment) => drop(self.run_until(LONGEST_UNTIL, |w| w.is_at(moment))),
@@ -184,6 +191,7 @@ impl World {
     /// Lets Kubernetes follow whatever just happened, and watches wake the operator.
     fn react(&mut self) {
         self.note_given_up_partitions();
+        self.run_seed_jobs();
         self.kubernetes.advance(self.now, &mut self.nebula);
         let verdict = self.judge_incidents();
         self.record(verdict);
@@ -214,8 +222,21 @@ impl World {
 
     /// The metad that would answer a read, which for a while need not have a majority.
     pub(crate) fn answering_metad(&self) -> Option<&'static Addr> {
-        let mut metads = (0..self.wanted(Metad)).map(|ordinal| address(Metad, ordinal));
+        let mut metads = (0..MOST_METADS).map(|ordinal| address(Metad, ordinal));
         metads.find(|metad| self.nebula.admit_read(metad).is_ok())
+    }
+
+    /// How many metads their StatefulSet asks for, or last asked for.
+    pub(crate) fn metads(&self) -> u32 {
+        let metad = self.kubernetes.of(Metad);
+        let recorded = self.resource.status.ledger.metads.as_ref().map(|it| it.members as u32);
+        let suspended = || recorded.or_else(|| metad.layout()?.metads());
+        metad
+            .workload
+            .as_ref()
+            .map(|set| set.replicas)
+            .or_else(suspended)
+            .unwrap_or(self.wanted(Metad))
     }
 
     pub(crate) fn wanted(&self, component: Component) -> u32 {

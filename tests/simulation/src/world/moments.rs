@@ -1,6 +1,6 @@
 //! Tells when an operation has come to a certain point.
 
-use nebula_crds::Component::{self, Storaged};
+use nebula_crds::Component::{self, Metad, Storaged};
 use nebula_operator::{
     backup::Stage,
     facts::{Pod, PodState},
@@ -39,6 +39,15 @@ impl World {
             Moment::Suspended => {
                 let mut findings = self.resource.status.findings.iter();
                 findings.any(|it| it.reason == "Suspended") && self.kubernetes.sandboxes.is_empty()
+            }
+            Moment::Seeding => self.seed.jobs.receiver.is_some(),
+            Moment::ExtraMetad => self.metads().is_multiple_of(2) && self.metads() > 0,
+            Moment::TwoLists => {
+                let lists =
+                    || self.kubernetes.of(Metad).pods.range(..self.metads().saturating_sub(1));
+                lists().any(|(_, one)| {
+                    lists().any(|(_, it)| it.revision.metads != one.revision.metads)
+                })
             }
             Moment::WritesBlocked => !nebula.blocked_hosts().is_empty(),
             Moment::Uploading => {

@@ -4,6 +4,7 @@ mod accounts;
 mod backups;
 mod balance_jobs;
 mod machinery;
+mod members;
 mod overlapping;
 mod rare;
 mod removing_hosts;

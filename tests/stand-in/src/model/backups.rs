@@ -1,5 +1,7 @@
 //! The calls that a backup makes of storaged, and those with which a restore adapts the catalogue.
 
+use std::collections::BTreeSet;
+
 use super::{CallError, ErrorCode, Model, Reply, SpaceId, Write};
 use crate::Addr;
 
@@ -111,6 +113,21 @@ impl Model {
     pub fn attach_text_search(&mut self, space: SpaceId) {
         self.catalogue.listener_spaces.insert(space);
         self.catalogue.has_text_service = true;
+    }
+
+    /// Creates a full-text index.
+    pub fn create_text_index(&mut self, name: &str) {
+        self.catalogue.text_indexes.insert(name.into());
+    }
+
+    /// Drops every full-text index.
+    pub fn drop_text_indexes(&mut self) {
+        self.catalogue.text_indexes.clear();
+    }
+
+    /// The names of the full-text indexes.
+    pub fn text_indexes(&self) -> &BTreeSet<String> {
+        &self.catalogue.text_indexes
     }
 
     /// `listListener`: whether the space has any.

@@ -141,6 +141,7 @@ pub(super) struct Catalogue {
     pub last_id: i32,
     pub listener_spaces: BTreeSet<SpaceId>,
     pub has_text_service: bool,
+    pub text_indexes: BTreeSet<String>,
     pub accounts: Accounts,
 }
 

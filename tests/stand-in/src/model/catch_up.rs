@@ -170,9 +170,15 @@ impl Model {
 
     /// Starts or suspends the catching up of metads, as they gain or lose a leader.
     pub(super) fn review_meta_lags(&mut self) {
-        for process in self.running.values_mut() {
+        let leader = self.meta_leader().map(|leader| self.running[leader].daemon.clone());
+        for process in self.running.values_mut().filter(|it| it.daemon.role == Role::Meta) {
+            let is_led = leader.as_ref().is_some_and(|leader| process.follows(leader));
+            if leader.is_some() && !is_led && !process.is_behind(self.now) {
+                process.lag = Some(Lag::new(self.timing.catch_up));
+                process.started_empty = false;
+            }
             if let Some(lag) = &mut process.lag {
-                lag.follow(self.raft.healthy && !process.frozen, self.now);
+                lag.follow(is_led && !process.frozen, self.now);
             }
         }
     }

@@ -80,6 +80,9 @@ impl Model {
         (self.raft.lease_ends, self.raft.election_at, self.raft.blocked) = (None, None, false);
         let members = self.responsive_leader().map(|p| p.daemon.metads.clone()).unwrap_or_default();
         for member in members {
+            if !self.follows_meta_leader(&member) {
+                continue;
+            }
             match self.responsive(&member).map(|process| process.cluster) {
                 // Its log has nothing in common with the leader's, which it does not survive.
                 Some(Some(id)) if Some(id) != self.catalogue.id => self.stop(&member),
@@ -152,9 +155,45 @@ impl Model {
     }
 
     fn has_majority(&self, candidate: &Running, cluster: Option<ClusterId>) -> bool {
-        let members = &candidate.daemon.metads;
-        let voters = members.iter().filter_map(|member| self.responsive(member));
-        voters.filter(|v| v.cluster.is_none() || v.cluster == cluster).count() > members.len() / 2
+        let voters = self.voters_for(candidate);
+        voters.filter(|v| v.cluster.is_none() || v.cluster == cluster).count()
+            >= candidate.majority()
+    }
+
+    fn voters_for<'a>(&'a self, candidate: &'a Running) -> impl Iterator<Item = &'a Running> {
+        let all = self.running.keys().filter_map(|addr| self.responsive(addr));
+        all.filter(|voter| voter.follows(&candidate.daemon))
+    }
+
+    /// Whether two metads could each be elected, with no voter in common.
+    pub(super) fn could_have_two_leaders(&self) -> bool {
+        let metads: Vec<_> = self.running.keys().filter_map(|addr| self.responsive(addr)).collect();
+        let are_apart = |one: &Running, other: &Running| {
+            let votes = |of: &Running, without: &Running| {
+                self.voters_for(of).filter(|it| it.pid != without.pid).count()
+            };
+            let either =
+                metads.iter().filter(|it| it.follows(&one.daemon) || it.follows(&other.daemon));
+            one.daemon.metads != other.daemon.metads
+                && votes(one, other) >= one.majority()
+                && votes(other, one) >= other.majority()
+                && either.count() >= one.majority() + other.majority()
+        };
+        metads.iter().any(|one| metads.iter().any(|other| are_apart(one, other)))
+    }
+
+    /// Whether the metad is on the leader's list, and has the leader on its own.
+    pub fn follows_meta_leader(&self, metad: &Addr) -> bool {
+        let pair = self.responsive(metad).zip(self.responsive_leader());
+        pair.is_some_and(|(metad, leader)| metad.follows(&leader.daemon))
+    }
+
+    /// The answer to a listener's first heartbeat. `None` from the leader, which would store it.
+    pub fn cluster_id_on(&self, metad: &Addr) -> Reply<Option<ClusterId>> {
+        match self.admit_read(metad) {
+            Err(CallError::LeaderChanged(_)) => Ok(self.running[metad].cluster),
+            answer => answer.map(|()| None),
+        }
     }
 
     fn responsive_leader(&self) -> Option<&Running> {

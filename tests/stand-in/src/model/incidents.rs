@@ -22,6 +22,10 @@ pub enum Trap {
     VolumeErased(Addr, VolumeId),
     /// A majority of metad on empty volumes began a new catalogue in place of an earlier one.
     CatalogueReplaced,
+    /// The metads run with lists under which two could lead at once.
+    TwoMetaLeaders,
+    /// A metad was filled from the leader's log, and then deleted its full-text indexes.
+    TextIndexesLost,
     /// No good copy of this partition is left.
     PartitionLost(SpaceId, PartId),
 }

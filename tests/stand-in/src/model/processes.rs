@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use super::{ClusterId, Model, PartId, SpaceId, catch_up::Lag};
+use super::{ClusterId, Model, PartId, SpaceId, Trap, catch_up::Lag};
 use crate::{Addr, Daemon, FlagValue, Role, StartError, VolumeId};
 
 #[derive(Clone, Debug, Default)]
@@ -39,6 +39,19 @@ pub(super) struct Running {
 }
 
 impl Running {
+    /// Whether a metad would vote for that one, and take its log. Each must list the other.
+    pub(super) fn follows(&self, leader: &Daemon) -> bool {
+        let own = &self.daemon;
+        own.addr == leader.addr
+            || (own.metads.contains(&leader.addr) && leader.metads.contains(&own.addr))
+    }
+
+    /// How many votes a metad needs, with its own.
+    pub(super) fn majority(&self) -> usize {
+        let peers = self.daemon.metads.iter().filter(|it| **it != self.daemon.addr).count();
+        peers.div_ceil(2) + 1
+    }
+
     pub(super) fn is_behind(&self, now: Duration) -> bool {
         self.lag.is_some_and(|lag| !lag.is_over(now))
     }
@@ -89,6 +102,9 @@ impl Model {
         };
         self.running.insert(addr, process);
         if role == Role::Meta {
+            if self.could_have_two_leaders() {
+                self.spring(Trap::TwoMetaLeaders);
+            }
             self.review_quorum();
         }
         Ok(())
@@ -129,6 +145,19 @@ impl Model {
             process.frozen = frozen;
             self.review_quorum();
         }
+    }
+
+    /// Copies the catalogue from one metad's volume to another's.
+    pub fn copy_volume(&mut self, from: &VolumeId, to: VolumeId) {
+        let content = self.volumes.get(from).cloned().unwrap_or_default();
+        self.volumes.insert(to, content);
+    }
+
+    /// Whether a metad's volume holds the current catalogue, if perhaps an old state of it.
+    pub fn has_catalogue(&self, volume: &VolumeId) -> bool {
+        self.volumes
+            .get(volume)
+            .is_some_and(|it| it.cluster.is_some() && it.cluster == self.catalogue.id)
     }
 
     /// Loses everything on a volume. A daemon that is using it crashes.
@@ -177,12 +206,18 @@ impl Model {
     /// Opens the daemon's ports as a member of the current cluster.
     pub(super) fn join_cluster(&mut self, addr: &Addr) {
         let Some(process) = self.running.get_mut(addr).filter(|p| !p.serving) else { return };
+        let forgets_indexes = process.daemon.role == Role::Meta
+            && process.started_empty
+            && !self.catalogue.text_indexes.is_empty();
         process.serving = true;
         process.gives_up_at = None;
         process.cluster = self.catalogue.id;
         self.lifecycle += 1;
         if process.daemon.role == Role::Meta || process.daemon.cluster_id_on_volume {
             self.volumes.insert(process.volume.clone(), Volume { cluster: self.catalogue.id });
+        }
+        if forgets_indexes {
+            self.spring(Trap::TextIndexesLost);
         }
     }
 }

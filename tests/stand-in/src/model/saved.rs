@@ -80,6 +80,11 @@ impl Model {
         text: &str,
     ) -> serde_json::Result<()> {
         let all: SavedCatalogue = serde_json::from_str(text)?;
+        // A copy of the running catalogue is only behind it.
+        if self.catalogue.id == Some(all.id) {
+            self.volumes.insert(volume.clone(), Volume { cluster: Some(all.id) });
+            return Ok(());
+        }
         let space = |space: SavedSpace| {
             let partition = |(id, peers)| Partition {
                 id,

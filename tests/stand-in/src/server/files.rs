@@ -108,6 +108,7 @@ fn write_catalogue(data_path: &Path, catalogue: &str) -> io::Result<()> {
         fs::write(database.join("data/MANIFEST-000001"), "")?;
         fs::write(database.join("wal/0/0000000000000000001.wal"), "raft")?;
     }
+    fs::write(database.join("data/LOCK"), "")?;
     // A Job may be copying it.
     fs::write(data_path.join("next"), catalogue)?;
     fs::rename(data_path.join("next"), data_path.join(CATALOGUE))

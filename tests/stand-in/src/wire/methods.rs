@@ -13,6 +13,7 @@ use crate::{
 pub(crate) const GIT_SHA: &str = "fa928930a";
 const VERSION: &str = "3.8.0";
 pub(super) const LEADER_CHANGED: i32 = -4;
+const STORAGE_LISTENER: i32 = 3;
 const ADD_ZONE: i32 = 1;
 const VID_INT64: i32 = 2;
 const VID_STRING: i32 = 7;
@@ -88,8 +89,18 @@ impl Request<'_> {
                 respond(self.model.has_text_service(metad).map(services), services(false))
             }
             "listFTIndexes" => {
-                let none = Value::Map(TType::String, TType::Struct, Vec::new());
-                respond(self.model.admit_read(metad).map(|()| none.clone()), none)
+                let map = |entries| Value::Map(TType::String, TType::Struct, entries);
+                let indexes = self.model.text_indexes().iter().map(|it| (it.into(), Value::of([])));
+                respond(
+                    self.model.admit_read(metad).map(|()| map(indexes.collect())),
+                    map(Vec::new()),
+                )
+            }
+            "heartBeat" if first.int() == STORAGE_LISTENER => {
+                let id = self.model.cluster_id_on(metad).map_err(Fault::Call)?;
+                let id = id.ok_or(Fault::Exception("the leader would store this listener"))?;
+                let (code, leader) = outcome(self.model.admit_read(metad).err())?;
+                Ok(Value::of([(1, code), (2, leader), (3, Value::I64(id))]))
             }
             "removeListener" => executed(self.model.remove_listeners(metad, first.int()), None),
             "signOutService" => executed(self.model.sign_out_of_text_service(metad), None),

@@ -43,7 +43,7 @@ fn the_wider_tls_switch_wins() {
 #[test]
 fn bad_flags_stop_the_start() {
     let error = |role, extra| daemon(role, extra).unwrap_err();
-    assert_eq!(error(Role::Meta, "port=9559"), StartError::NotAMember(Addr::new("a", 9559)));
+    assert!(daemon(Role::Meta, "port=9559").is_ok(), "a metad need not be on its own list");
     assert_eq!(error(Role::Meta, "log_dir="), StartError::MissingFlag("log_dir"));
     assert_eq!(
         error(Role::Graph, "v=loud"),

@@ -7,7 +7,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use nebula_crds::Component;
 use nebula_operator::{
     desired::{Desired, RunAs},
-    facts::{Claim, FlagFiles, Object, Pod, PodState, Workload, ZoneMap},
+    facts::{Claim, FlagFiles, Object, Pod, PodState, SeedJob, SeedJobs, Workload, ZoneMap},
     kind::Kind,
     plan::{Action, ClaimRef, PodRef, TemplateChange},
     render,
@@ -39,9 +39,13 @@ impl Projection<'_> {
         self.objects(component).workload.as_mut().map(edit);
     }
 
+    fn set_seed_jobs(&mut self, sender: Option<SeedJob>, receiver: Option<SeedJob>) {
+        self.seen.extra.seed_jobs = Some(Ok(SeedJobs { sender, receiver }));
+    }
+
     /// Returns the partition copies that it moves.
     pub(super) fn take(&mut self, action: &Action) -> Result<u32> {
-        let desired = self.desired;
+        let desired = &self.in_force.clone();
         let owner = Some(desired.uid.clone());
         let ours = |applied| Object { owner: owner.clone(), applied, ..Object::default() };
         let others = &mut Arc::make_mut(&mut self.seen.objects).others;
@@ -100,6 +104,7 @@ impl Projection<'_> {
             Action::DeleteWorkload { component, .. } => {
                 self.edit_workload(*component, |live| live.terminating = true);
             }
+            Action::OrphanWorkload { component, .. } => self.objects(*component).workload = None,
 
             Action::LiftGate { pod, zones } => {
                 self.zones.insert((pod.component, pod.ordinal), zones.clone());
@@ -151,9 +156,21 @@ impl Projection<'_> {
             Action::GrowClaim { claim, template } => self.edit_claim(claim, |claim| {
                 (claim.requested, claim.capacity) = (template.bytes, template.bytes);
             }),
+            Action::RecordAskedSize { claim, bytes } => {
+                self.edit_claim(claim, |it| it.asked_size = *bytes)
+            }
+            Action::RecordClaimTemplate { claim, template } => {
+                self.edit_claim(claim, |claim| claim.made_for = Some(template.clone().into()));
+            }
             Action::DeleteClaim { claim, .. } => {
                 self.edit_claim(claim, |claim| claim.terminating = true)
             }
+
+            Action::SendCatalogue { .. } => {
+                self.set_seed_jobs(Some(SeedJob::Running([0; 4].into())), None)
+            }
+            Action::ReceiveCatalogue { .. } => self.set_seed_jobs(None, Some(SeedJob::Done)),
+            Action::DeleteSeedJobs { .. } => self.set_seed_jobs(None, None),
 
             Action::RegisterHost { ordinal, zone, .. } => {
                 self.coming.insert((Component::Storaged, *ordinal));
@@ -190,6 +207,7 @@ impl Projection<'_> {
 }
 
 fn change_template(live: &mut Workload, new: Workload, change: TemplateChange) {
+    (live.revision.metads, live.meta_addresses) = (new.revision.metads, new.meta_addresses);
     match change {
         TemplateChange::Desired { save } => {
             if save {

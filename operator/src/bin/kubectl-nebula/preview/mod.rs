@@ -8,7 +8,7 @@ mod effects;
 mod layout;
 mod projection;
 mod read;
-mod room;
+mod replacements;
 mod steps;
 mod words;
 
@@ -28,6 +28,7 @@ use nebula_operator::{
     render,
 };
 use projection::Projection;
+use replacements::Replacement;
 use serde::Serialize;
 use steps::{Step, Steps};
 
@@ -46,6 +47,9 @@ pub(crate) struct Forecast {
     pub(crate) steps: Vec<Step>,
     /// Estimates, for the components that get new pods or keep Pending ones.
     pub(crate) fit: Vec<Fit>,
+    /// The pods that would get new volumes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) replacements: Vec<Replacement>,
     /// What status would say at the end.
     pub(crate) findings: Vec<Finding>,
     /// What cannot be predicted, or was assumed.
@@ -126,6 +130,7 @@ impl Forecast {
             outcome,
             steps: Vec::new(),
             fit: Vec::new(),
+            replacements: Vec::new(),
             findings: reasons.into_iter().map(finding).collect(),
             caveats: Vec::new(),
         }
@@ -163,7 +168,7 @@ pub(crate) async fn preview(
     wanted.metadata.creation_timestamp.get_or_insert_with(|| Time(Timestamp::now()));
     let certificates = status.operator.as_ref().and_then(|theirs| theirs.certificates.as_deref());
     let desired = match render::prepare(&wanted, &settings(&status), certificates) {
-        Ok(desired) => desired,
+        Ok(desired) => std::sync::Arc::new(desired),
         Err(faults) => {
             let problems: Vec<_> = faults.iter().map(ToString::to_string).collect();
             return Ok(Forecast::invalid(&namespace, &name, problems.join("; ")));
@@ -195,6 +200,12 @@ pub(crate) async fn preview(
     let layout = Layout::of(&status, &desired)?;
     let offline = layout.offline_hosts();
 
+    let mut replacements = Vec::new();
+    if desired.spec.allow_volume_replacement == Some(true) {
+        let first = Projection::new(&desired, seen.clone(), layout.clone(), None).pass();
+        replacements = replacements::measure(kubernetes, &desired, &first, &mut seen).await;
+    }
+
     // Listing every pod of a large Kubernetes cluster is slow, so it is done only if it matters.
     let mut world = Projection::new(&desired, seen.clone(), layout.clone(), None);
     let mut forecast = plan_to_the_end(&mut world)?;
@@ -211,6 +222,7 @@ pub(crate) async fn preview(
             caveats.push("Whether the pods fit is unknown: that takes the right to list nodes, and pods in all namespaces.".into());
         }
     }
+    forecast.replacements = replacements;
     caveats.extend(not_predicted(&forecast, &status, offline));
     Ok(Forecast { caveats, ..forecast })
 }
@@ -298,7 +310,17 @@ fn not_predicted(forecast: &Forecast, status: &NebulaClusterStatus, offline: usi
     let has = |action: &str| forecast.steps.iter().any(|step| step.action == action);
     let drains = has("MoveData") && has("DropHost");
     let starts = ["CreateWorkload", "EvictPod", "DeletePod"].into_iter().any(has);
+    let metad = format!("{}-metad-", forecast.name);
+    let empties_metads = forecast.replacements.iter().any(|it| it.pod.starts_with(&metad));
     let caveats = [
+        (
+            empties_metads,
+            "Full-text indexes are not foreseen. While there are any, metad keeps its volumes.",
+        ),
+        (
+            forecast.replacements.iter().any(Replacement::is_a_guess),
+            "\"At most\" is the size of the volumes. Only storaged can be measured, and that takes the right to get pods/proxy. The operator refuses a size that the data would not fit.",
+        ),
         (
             drains,
             "Room on disk is not foreseen. The operator measures it before any data moves, and may refuse.",

@@ -14,20 +14,22 @@ use nebula_meta_client::proto::ReplicaState;
 use nebula_operator::{
     desired::{ClaimTemplate, Desired, PerComponent, flags},
     facts::{
-        Claim, ComponentObjects, Identity, Need, Observed, Pod, PodState, Raft, ReplicaStates,
+        Bounds, Claim, ComponentObjects, Demand, Identity, Need, Observed, Pod, PodState, Raft,
+        ReplicaStates, Room,
     },
     plan::{Plan, plan},
+    render,
 };
 
-use super::{
-    layout::Layout,
-    room::{Bounds, Demand, Room},
-};
+use super::layout::Layout;
 
 type PodKey = (Component, u32);
 
 pub(super) struct Projection<'a> {
-    pub(super) desired: &'a Desired,
+    /// As the spec has it.
+    pub(super) desired: &'a Arc<Desired>,
+    /// The same at the step that the last plan was made for.
+    pub(super) in_force: Arc<Desired>,
     pub(super) seen: Observed,
     /// `None` if it is unknown, and then every pod fits.
     room: Option<Room>,
@@ -55,7 +57,7 @@ pub(super) fn new_claim(template: &ClaimTemplate, now: Timestamp) -> Claim {
 
 impl<'a> Projection<'a> {
     pub(super) fn new(
-        desired: &'a Desired,
+        desired: &'a Arc<Desired>,
         seen: Observed,
         layout: Layout,
         room: Option<Room>,
@@ -72,10 +74,11 @@ impl<'a> Projection<'a> {
         let unreachable = seen.status.findings.iter().any(|f| f.reason == "MetaUnreachable");
         Self {
             desired,
+            in_force: desired.clone(),
             meta_trouble: unreachable.then(|| "the operator cannot reach it now".into()),
             seen,
             room,
-            demands: PerComponent::from_fn(|component| Demand::of(desired, component)),
+            demands: PerComponent::from_fn(|component| render::demand(desired, component)),
             layout,
             catalogue_is_old: true,
             raft_is_old: true,
@@ -110,9 +113,19 @@ impl<'a> Projection<'a> {
             self.create_pods(component);
             self.start_pods(component);
         }
+        let before = self.in_force.metads;
+        self.in_force =
+            render::in_force(self.desired, &self.seen.status.ledger, &self.seen.objects);
+        self.raft_is_old |= self.in_force.metads != before;
         self.read_metad();
         loop {
-            let plan = plan(self.desired, &self.seen);
+            self.seen.extra.room = self
+                .room
+                .as_ref()
+                .filter(|_| self.seen.read.contains(&Need::Room))
+                .cloned()
+                .map(Arc::new);
+            let plan = plan(&self.in_force, &self.seen);
             if plan.needs.is_subset(&self.seen.read) {
                 self.seen.timers.clone_from(&plan.timers);
                 Arc::make_mut(&mut self.seen.status).ledger.clone_from(&plan.ledger);
@@ -276,9 +289,10 @@ impl<'a> Projection<'a> {
         let Some(catalogue) = self.seen.meta.as_ref().ok().filter(|_| self.raft_is_old) else {
             return;
         };
-        let state = ReplicaState { voting: true, leader: true, term: 1, committed: 0 };
+        let state = ReplicaState { voting: true, leader: true, term: 1, committed: 1 };
         let mut states = ReplicaStates::new();
-        for ordinal in 0..self.desired.components[Metad].replicas {
+        for ordinal in 0..self.in_force.metads.members {
+            self.seen.extra.cluster_ids.insert(ordinal, None);
             states.entry((Metad, ordinal)).or_default().insert((0, 0), state);
         }
         for space in &catalogue.spaces {

@@ -1,16 +1,15 @@
 //! Reads what a forecast starts from. What the user has no right to read is left out.
 
-use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use k8s_openapi::api::{
     core::v1 as core, policy::v1::PodDisruptionBudget, storage::v1::StorageClass,
 };
-use kube::{Resource, api::ListParams};
 use nebula_operator::{
     desired::Desired,
-    facts::{Budget, Extra, Lifecycle, Node, Objects, Observed},
+    facts::{self, Budget, Extra, Lifecycle, Node, Nodes, Objects, Observed, Room},
     kind::Kind,
     live::{
         api::collection,
@@ -19,10 +18,8 @@ use nebula_operator::{
 };
 use serde::de::DeserializeOwned;
 
-use super::room::Room;
 use crate::kubernetes::Kubernetes;
 
-const PAGE: u32 = 500;
 /// The kinds that are compared by their metadata alone.
 const OTHER_KINDS: [Kind; 7] = [
     Kind::Service,
@@ -34,23 +31,16 @@ const OTHER_KINDS: [Kind; 7] = [
     Kind::Deployment,
 ];
 
-/// Visits all objects of a kind, a page at a time. Returns false if the user may not list them.
-async fn visit<K>(kubernetes: &Kubernetes, fields: &str, mut take: impl FnMut(K)) -> Result<bool>
-where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
-{
-    let api = kube::Api::<K>::all(kubernetes.client.clone());
-    let mut page = ListParams::default().fields(fields).limit(PAGE);
-    loop {
-        let list = match api.list(&page).await {
-            Err(kube::Error::Api(refusal)) if refusal.code == 403 => return Ok(false),
-            list => list.with_context(|| format!("cannot list {}", K::plural(&())))?,
-        };
-        list.items.into_iter().for_each(&mut take);
-        page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-        if page.continue_token.is_none() {
-            return Ok(true);
-        }
+/// Visits all objects at that path. Returns false if the user may not list them.
+async fn visit<K: DeserializeOwned>(
+    kubernetes: &Kubernetes,
+    path: &str,
+    fields: &str,
+    take: impl FnMut(K),
+) -> Result<bool> {
+    match kubernetes.api.visit(path, fields, take).await {
+        Err(refusal) if refusal.code == 403 => Ok(false),
+        listed => listed.map(|()| true).with_context(|| format!("cannot list {path}")),
     }
 }
 
@@ -77,26 +67,35 @@ pub(super) async fn facts(
         .iter()
         .filter(|budget| Slot::of(Kind::PodDisruptionBudget, &budget.metadata).is_none());
 
-    let (mut extra, mut classes, mut nodes) = (Extra::default(), BTreeMap::new(), Vec::new());
-    visit(kubernetes, "", |volume: core::PersistentVolume| {
+    let (mut extra, mut classes) = (Extra::default(), BTreeMap::new());
+    visit(kubernetes, "/api/v1/persistentvolumes", "", |volume: core::PersistentVolume| {
         let reach = volume.spec.and_then(|spec| spec.node_affinity?.required);
         extra.volumes.insert(volume.metadata.name.unwrap_or_default(), reach);
     })
     .await?;
-    let has_classes = visit(kubernetes, "", |class: StorageClass| {
-        let expands = class.allow_volume_expansion == Some(true);
-        classes.insert(class.metadata.name.unwrap_or_default(), expands);
-    });
+    let has_classes =
+        visit(kubernetes, "/apis/storage.k8s.io/v1/storageclasses", "", |class: StorageClass| {
+            classes.extend([facts::StorageClass::of(class)]);
+        });
     extra.storage_classes = has_classes.await?.then_some(classes);
-    let has_nodes = visit(kubernetes, "", |node: core::Node| nodes.push(node)).await?;
-    let by_name = nodes.iter().map(Node::of).map(|node| (node.name.clone(), node));
+    let (mut nodes, mut room) = (Nodes::new(), Room::default());
+    let has_nodes = visit(kubernetes, "/api/v1/nodes", "", |node: core::Node| {
+        room.add_node(&node);
+        let node = Node::of(&node);
+        nodes.insert(node.name.clone(), node);
+    });
+    let has_nodes = has_nodes.await?;
+    // Only metad knows of them, and the plugin cannot ask it.
+    extra.text_indexes = Some(Vec::new());
+    // A copy to a new metad that is under way is planned anew.
+    extra.seed_jobs = Some(Ok(Default::default()));
 
     let seen = Observed {
         now: Timestamp::now(),
         status: Arc::new(live.map(|live| live.status.clone()).unwrap_or_default()),
         lifecycle: live.map_or_else(Lifecycle::default, ClusterObject::lifecycle),
         objects: Arc::new(objects),
-        nodes: has_nodes.then(|| Arc::new(by_name.collect())),
+        nodes: has_nodes.then(|| Arc::new(nodes)),
         foreign_budgets: foreign.map(Budget::of).collect(),
         backups: Vec::new(),
         meta: Err("no metad runs".into()),
@@ -104,7 +103,7 @@ pub(super) async fn facts(
         read: Default::default(),
         extra,
     };
-    Ok((seen, has_nodes.then(|| Room::of(&nodes))))
+    Ok((seen, has_nodes.then_some(room)))
 }
 
 /// Takes every namespace's pods off the nodes' room. `None` if the user may not list them.
@@ -113,7 +112,7 @@ pub(super) async fn occupy(
     mut room: Room,
     namespace: &str,
 ) -> Result<Option<Room>> {
-    let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
-    let counted = visit(kubernetes, unfinished, |pod| room.count(&pod, namespace)).await?;
+    let count = |pod| room.count(&pod, namespace);
+    let counted = visit(kubernetes, "/api/v1/pods", Room::PODS_THAT_COUNT, count).await?;
     Ok(counted.then_some(room))
 }

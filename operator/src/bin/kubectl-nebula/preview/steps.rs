@@ -113,6 +113,7 @@ fn classify(desired: &Desired, action: &Action) -> Option<(String, String, Optio
         | Action::DeleteObject { key: (kind, name), .. } => together(format!("{kind} {name}")),
         Action::CreateWorkload { component, .. }
         | Action::ScaleWorkload { component, .. }
+        | Action::OrphanWorkload { component, .. }
         | Action::DeleteWorkload { component, .. } => alone(names.workload(*component)),
         Action::WriteTemplate { component, change: TemplateChange::Desired { .. }, .. } => {
             together(component.to_string())
@@ -137,6 +138,7 @@ fn classify(desired: &Desired, action: &Action) -> Option<(String, String, Optio
         Action::MoveData { space, emptying, .. } => {
             (format!("{emptying:?}"), space.name.clone(), None)
         }
+        Action::ReceiveCatalogue { claim, .. } => alone(names.pod(claim.component, claim.ordinal)),
         Action::BalanceLeaders { .. } => together(names.cluster.clone()),
         _ => return None,
     })

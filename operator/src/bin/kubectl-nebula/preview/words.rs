@@ -13,6 +13,9 @@ impl Forecast {
             page.line("  No pod, volume or data would be touched.");
         }
         page.line("");
+        for replacement in &self.replacements {
+            page.paragraph("New volumes: ", Some(Colour::Bold), &replacement.describe());
+        }
         for fit in &self.fit {
             let lacking: String = fit.lacking.iter().map(|lack| format!("; {lack}")).collect();
             let words =

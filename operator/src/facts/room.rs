@@ -4,44 +4,42 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{self as core, Affinity, Container, NodeSelector, PodSpec};
 use kube::core::{Selector, SelectorExt};
-use nebula_crds::{Component, parse_quantity};
-use nebula_operator::{
-    desired::{Desired, Placement, RunAs},
-    facts::{Node, Nodes},
-    render::{self, Live},
-};
+use nebula_crds::parse_quantity;
 use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Node, Nodes};
+use crate::desired::Placement;
 
 /// In thousandths, by resource.
 type Amounts = BTreeMap<String, i128>;
 
-#[derive(Clone, Default)]
-pub(super) struct Room {
+#[derive(Clone, Debug, Default)]
+pub struct Room {
     free: BTreeMap<String, Amounts>,
     /// The node and the requests of each pod in the cluster's namespace.
     tenants: BTreeMap<String, (String, Amounts)>,
 }
 
 /// What narrows one pod's choice of node, besides its component's placement.
-pub(super) struct Bounds<'a> {
+pub struct Bounds<'a> {
     /// Empty is any.
-    pub(super) zones: &'a [String],
-    pub(super) volumes: Vec<&'a NodeSelector>,
+    pub zones: &'a [String],
+    pub volumes: Vec<&'a NodeSelector>,
     /// The nodes of the component's other pods.
-    pub(super) peers: Vec<&'a Node>,
+    pub peers: Vec<&'a Node>,
 }
 
 /// What each new pod of a component asks of the scheduler.
-pub(super) struct Demand {
+pub struct Demand {
     requests: Amounts,
     /// The node labels of which no two pods may share a value.
     apart_by: Vec<String>,
 }
 
 impl Demand {
-    pub(super) fn of(desired: &Desired, component: Component) -> Self {
-        let live = Live::new(desired, component, RunAs::for_new_pods(&desired.settings));
-        let template = render::template(desired, component, &live);
+    /// Of a pod template, as JSON.
+    pub fn of(template: &Value) -> Self {
         let spec = PodSpec::deserialize(&template["spec"]).unwrap_or_default();
         let labels = BTreeMap::deserialize(&template["metadata"]["labels"]).unwrap_or_default();
         let Affinity { pod_anti_affinity, .. } = spec.affinity.clone().unwrap_or_default();
@@ -56,20 +54,23 @@ impl Demand {
 }
 
 impl Room {
-    pub(super) fn of(nodes: &[core::Node]) -> Self {
-        let ready = nodes.iter().filter_map(|node| {
-            let status = node.status.as_ref()?;
-            let mut conditions = status.conditions.iter().flatten();
-            conditions
-                .find(|condition| condition.type_ == "Ready" && condition.status == "True")?;
+    /// Selects the pods that take room.
+    pub const PODS_THAT_COUNT: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+    /// Adds a node, if it is Ready. Nodes come before their pods are counted.
+    pub fn add_node(&mut self, node: &core::Node) {
+        let Some((name, status)) = node.metadata.name.clone().zip(node.status.as_ref()) else {
+            return;
+        };
+        let mut conditions = status.conditions.iter().flatten();
+        if conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True") {
             let allocatable = status.allocatable.iter().flatten();
             let free = allocatable.map(|(name, quantity)| (name.clone(), amount(&quantity.0)));
-            Some((node.metadata.name.clone()?, free.collect()))
-        });
-        Self { free: ready.collect(), tenants: BTreeMap::new() }
+            self.free.insert(name, free.collect());
+        }
     }
 
-    pub(super) fn count(&mut self, pod: &core::Pod, namespace: &str) {
+    pub fn count(&mut self, pod: &core::Pod, namespace: &str) {
         let Some((spec, node)) = pod.spec.as_ref().and_then(|s| Some((s, s.node_name.clone()?)))
         else {
             return;
@@ -81,7 +82,7 @@ impl Room {
         }
     }
 
-    pub(super) fn release(&mut self, pod: &str) {
+    pub fn release(&mut self, pod: &str) {
         if let Some((node, requests)) = self.tenants.remove(pod) {
             self.add(&node, &requests, 1);
         }
@@ -95,7 +96,7 @@ impl Room {
     }
 
     /// Takes room for a pod and returns its node, or says what is lacking.
-    pub(super) fn place(
+    pub fn place(
         &mut self,
         pod: String,
         nodes: &Nodes,
@@ -206,7 +207,8 @@ mod tests {
         let apart_by = apart_by.iter().map(ToString::to_string).collect();
         let demand = Demand { requests: [("cpu".into(), 1000)].into(), apart_by };
         let (mut room, mut bounds) =
-            (Room::of(&listed), Bounds { zones: &[], volumes: vec![], peers: vec![] });
+            (Room::default(), Bounds { zones: &[], volumes: vec![], peers: vec![] });
+        listed.iter().for_each(|node| room.add_node(node));
         loop {
             match room.place(String::new(), &nodes, placement, &demand, &bounds) {
                 Ok(node) => bounds.peers.push(&nodes[&node]),
