@@ -66,6 +66,7 @@ impl Client {
 
     calls! {
         get_topology(Empty) -> Topology;
+        get_digests(DigestsRequest) -> Digests;
         add_host(AddHostRequest) -> Empty;
         drop_host(Host) -> Empty;
         add_zone_to_space(AddZoneToSpaceRequest) -> Empty;

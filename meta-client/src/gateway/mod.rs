@@ -99,6 +99,12 @@ impl MetaAdmin for Gateway {
         Ok(Response::new(topology::read(&mut meta).await?))
     }
 
+    async fn get_digests(&self, request: Request<DigestsRequest>) -> Answer<Digests> {
+        let routes = self.routes();
+        let mut meta = Meta { routes: &routes, kept: self.leader.lock().await };
+        Ok(Response::new(topology::digests(&mut meta, &request.get_ref().spaces).await?))
+    }
+
     async fn add_host(&self, request: Request<AddHostRequest>) -> Answer<Empty> {
         let AddHostRequest { host, zone } = request.into_inner();
         let host = required(host, "host")?;

@@ -1,5 +1,7 @@
 //! Assembles a topology from metad's many reads.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
 use super::{
     leader::Meta,
     replies::{self, HostTable},
@@ -8,6 +10,7 @@ use super::{
 use crate::{
     failure::{JOB_NOT_IN_SPACE, SPACE_NOT_FOUND},
     proto::*,
+    thrift::Reply,
 };
 
 /// The order is what makes "empty" true. A host that is unregistered at the first read enters no
@@ -15,14 +18,16 @@ use crate::{
 pub(super) async fn read(meta: &mut Meta<'_>) -> Result<Topology, Failure> {
     let mut table = HostTable::default();
     replies::zones(&meta.call(&requests::list_zones()).await?, &mut table)?;
-    let leaders =
-        replies::liveness(&meta.call(&requests::list_storage_hosts()).await?, &mut table)?;
+    let (leaders, mut digests) = {
+        let hosts = meta.call(&requests::list_storage_hosts()).await?;
+        (replies::liveness(&hosts, &mut table)?, digests_of_hosts(meta, &hosts))
+    };
 
     let mut spaces = Vec::new();
     // Each reply is dropped before the next call, which may have to wait for its memory.
     let names = replies::space_names(&meta.call(&requests::list_spaces()).await?)?;
     for name in names {
-        let mut space = match space(meta, &name, &mut table).await {
+        let mut space = match space(meta, &name, &mut table, &mut digests).await {
             Ok(space) => space,
             // getPartsAlloc has no code of its own for a dropped space, so ask again.
             Err(failure)
@@ -45,13 +50,44 @@ pub(super) async fn read(meta: &mut Meta<'_>) -> Result<Topology, Failure> {
         spaces,
         leader: leader.map(|leader| leader.host.clone()),
         version: leader.map(|leader| leader.version.clone()).unwrap_or_default(),
+        digests: Some(digests),
     })
 }
 
-async fn space(meta: &mut Meta<'_>, name: &str, table: &mut HostTable) -> Result<Space, Failure> {
+/// Repeats two of the reads above, and decodes neither.
+pub(super) async fn digests(meta: &mut Meta<'_>, spaces: &[i32]) -> Result<Digests, Failure> {
+    let mut digests = {
+        let hosts = meta.call(&requests::list_storage_hosts()).await?;
+        digests_of_hosts(meta, &hosts)
+    };
+    for &space in spaces {
+        digests.jobs.insert(space, digest(meta.call(&requests::list_jobs(space)).await?.body()));
+    }
+    Ok(digests)
+}
+
+fn digests_of_hosts(meta: &Meta<'_>, hosts: &Reply) -> Digests {
+    let leader = meta.kept.as_ref().map(|leader| &leader.host);
+    Digests { hosts: digest((leader, hosts.body())), ..Digests::default() }
+}
+
+fn digest(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
+}
+
+async fn space(
+    meta: &mut Meta<'_>,
+    name: &str,
+    table: &mut HostTable,
+    digests: &mut Digests,
+) -> Result<Space, Failure> {
     let mut space = replies::space(&meta.call(&requests::get_space(name)).await?)?;
     let mut newest = true;
-    let jobs = replies::jobs(&meta.call(&requests::list_jobs(space.id)).await?)?;
+    let jobs = {
+        let listing = meta.call(&requests::list_jobs(space.id)).await?;
+        digests.jobs.insert(space.id, digest(listing.body()));
+        replies::jobs(&listing)?
+    };
     for job in jobs {
         let moves_data = matches!(job.kind(), JobKind::AcrossZones | JobKind::WithinZones);
         if !moves_data || (!newest && job.state() == JobState::Finished) {

@@ -45,9 +45,14 @@ impl Reply {
         Self { _room: room, ..self }
     }
 
+    /// The bytes after the header, which are the same whenever the answer is.
+    pub(crate) fn body(&self) -> &[u8] {
+        &self.message[self.body..]
+    }
+
     /// The response struct.
     pub(crate) fn response(&self) -> Result<Value<'_>> {
-        Value { kind: STRUCT, bytes: &self.message[self.body..] }.field(0)
+        Value { kind: STRUCT, bytes: self.body() }.field(0)
     }
 }
 

@@ -20,7 +20,7 @@ use tracing::Instrument;
 use super::{Metrics, events};
 use crate::{
     desired::Desired,
-    live::{Halt, Session, Shared, api::ApiError, cache::Key},
+    live::{Halt, Session, Settled, Shared, api::ApiError, cache::Key},
     pass::{self, World},
     plan::{Action, Reason, returning_pods},
     report,
@@ -36,6 +36,9 @@ const LONGEST_RETRY: Duration = Duration::from_secs(20);
 const PASSING_CONFLICTS: u32 = 8;
 /// How often a shard checks the lease of the other shard that acts on its cluster.
 const SHARD_POLL: Duration = Duration::from_secs(5);
+/// A settled cluster gets a whole pass at least this often, for what polls do not see: zones that were
+/// edited by hand, and the planner's timers.
+const LONGEST_BETWEEN_PASSES: Duration = Duration::from_mins(10);
 
 /// Ends the cluster's task, and its metrics, when dropped.
 pub(super) struct Worker {
@@ -67,6 +70,8 @@ struct Passes {
     least_interval: Duration,
     /// The other shard that acts on the cluster, if one does.
     yields_to: Option<String>,
+    /// Set if the last pass left nothing to do.
+    settled: Option<Settled>,
 }
 
 impl Worker {
@@ -96,6 +101,7 @@ impl Worker {
             conflicts: 0,
             least_interval: DEBOUNCE,
             yields_to: None,
+            settled: None,
         };
         let span = tracing::error_span!("cluster", cluster = format!("{}/{}", key.0, key.1));
         Self { task: tokio::spawn(passes.run().instrument(span)), metrics, key }
@@ -109,6 +115,7 @@ fn reasons_in(findings: &[Finding]) -> BTreeSet<(String, String)> {
 impl Passes {
     async fn run(mut self) {
         let wake = self.shared.cache.wake_of(&self.key);
+        let mut changed_at = Instant::now();
         loop {
             // This pass covers whatever has changed until now.
             wake.notified().now_or_never();
@@ -139,6 +146,10 @@ impl Passes {
             };
             self.retry = if failed { (self.retry * 2).min(LONGEST_RETRY) } else { FIRST_RETRY };
             self.metrics.count_pass(started.elapsed(), failed);
+            let settled = self.settled.take();
+            if settled.is_none() {
+                changed_at = started;
+            }
             let change = async {
                 wake.notified().await;
                 // A person waits for the answer to an edit, so an edit starts a pass at once.
@@ -146,7 +157,29 @@ impl Passes {
                 timeout(self.least_interval.saturating_sub(started.elapsed()), edited).await.ok();
                 sleep(DEBOUNCE).await;
             };
-            timeout(next, change).await.ok();
+            // Passes grow rarer as the cluster stays the same. A wait that the planner times, and
+            // that began with the last change, thus ends at most twice as late.
+            let pass_due = started + (started - changed_at).min(LONGEST_BETWEEN_PASSES);
+            let has_changed = tokio::select! {
+                () = change => true,
+                has_changed = self.poll(settled, next, pass_due) => has_changed,
+            };
+            if has_changed {
+                changed_at = Instant::now();
+            }
+        }
+    }
+
+    /// Returns when a pass is needed, and whether that is because a poll saw a change.
+    async fn poll(&self, mut settled: Option<Settled>, every: Duration, until: Instant) -> bool {
+        loop {
+            sleep(every).await;
+            let started = Instant::now();
+            let Some(settled) = settled.as_mut().filter(|_| started < until) else { return false };
+            if !self.session.is_unchanged(settled).await {
+                return true;
+            }
+            self.metrics.count_pass(started.elapsed(), false);
         }
     }
 
@@ -181,10 +214,11 @@ impl Passes {
             return Ok(SHARD_POLL);
         }
         let mut done: Vec<(&'static str, String)> = Vec::new();
-        let note = |desired: &Desired, action: &Action| match report::is_noteworthy(action) {
+        let mut note = |desired: &Desired, action: &Action| match report::is_noteworthy(action) {
             true => done.push((action.into(), report::describe(desired, action))),
             false => tracing::debug!("{}", report::describe(desired, action)),
         };
+        self.session.write_plain_edits(&mut note).await;
         let outcome = pass::run_noting(&self.session, &mut self.memory, note).await;
         done.iter().for_each(|(_, action)| tracing::info!("{action}"));
         events::publish_actions(&self.shared, &*self.session.cluster()?, &done).await;
@@ -196,6 +230,7 @@ impl Passes {
             Some((&outcome.desired, &outcome.seen)),
         );
         self.announce_findings(&outcome.status.findings).await?;
+        self.settled = self.session.settled(&outcome);
         Ok(outcome.next)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use nebula_meta_client::proto::Accounts;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct AccountFacts {
     /// The Secret of root and of each declared user, by the user's name.
     pub passwords: BTreeMap<String, Password>,

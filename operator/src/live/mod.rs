@@ -13,10 +13,12 @@ mod halt;
 mod kept_readings;
 mod observe;
 mod passwords;
+mod plain_edits;
 mod readings;
 mod room;
 mod seed;
 mod session;
+mod settled;
 mod shard_leases;
 mod shards;
 mod writes;
@@ -24,6 +26,7 @@ mod writes;
 pub use connect::connect;
 pub use halt::Halt;
 pub use session::{Link, Session, Shared};
+pub use settled::Settled;
 pub use shard_leases::{Selection, Shard};
 
 /// An error with all its causes, on one line.

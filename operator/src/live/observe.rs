@@ -47,7 +47,7 @@ impl Prepared {
 
 impl Session {
     /// Returns whether the spec is new to this session, too.
-    async fn prepare(&self, cluster: &ClusterObject) -> Result<(Prepared, bool), Halt> {
+    pub(super) async fn prepare(&self, cluster: &ClusterObject) -> Result<(Prepared, bool), Halt> {
         let (generation, annotations) =
             (cluster.metadata.generation, &cluster.metadata.annotations);
         let known = self.memory().prepared.clone().filter(|known| {
@@ -77,6 +77,7 @@ impl Session {
             annotations: annotations.clone(),
             desired: Arc::new(desired),
             tls: certificates.client,
+            server_digest: certificates.server_digest,
             expires: certificates::are_needed(&parsed.spec).then(|| Instant::now() + lifetime),
         };
         self.memory().prepared = Some(prepared.clone());
@@ -100,6 +101,7 @@ impl Session {
                 true => self.meta.get_topology(Empty {}).await.map_err(|failure| failure.message),
                 false => Err("no metad runs".to_owned()),
             };
+        self.memory().digests = catalogue.as_ref().ok().and_then(|it| it.digests.clone());
         let catalogue = catalogue.and_then(|topology| Catalogue::new(topology, desired));
         self.memory().meta_error = catalogue.as_ref().err().cloned();
         catalogue
@@ -147,13 +149,12 @@ impl World for Session {
             (memory.catalogue.clone(), memory.meta_error.clone())
         };
         let generation = cached.cluster.lifecycle().generation;
-        let meta = match known.or(failed.clone().filter(|_| is_new).map(Err)) {
+        let meta = match known.or(failed.filter(|_| is_new).map(Err)) {
             Some(known) if known.is_err() || !live => known,
             _ => tokio::select! {
                 meta = self.read_catalogue(&prepared, &cached.objects) => meta,
-                () = self.shared.cache.edited(&self.key, generation), if failed.is_some() => {
-                    return Err(Halt::Overtaken);
-                }
+                // A large catalogue takes seconds to read, and the plan would be for the old spec.
+                () = self.shared.cache.edited(&self.key, generation) => return Err(Halt::Overtaken),
             },
         };
         self.memory().catalogue = Some(meta.clone());

@@ -190,7 +190,7 @@ impl Session {
         events.into_iter().filter_map(failure).collect()
     }
 
-    async fn flags(
+    pub(super) async fn flags(
         &self,
         desired: &Desired,
         objects: &Objects,

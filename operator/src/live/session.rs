@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use nebula_meta_client::{Client, Gateway, Tls};
+use nebula_meta_client::{Client, Gateway, Tls, proto::Digests};
 use serde_json::{Value, json};
 
 use super::{
@@ -77,6 +77,8 @@ pub(super) struct Memory {
     pub(super) prepared: Option<Prepared>,
     /// The last read of metad in this pass.
     pub(super) catalogue: Option<Result<Catalogue, String>>,
+    /// Of the last read of metad, if it worked and the gateway gives them.
+    pub(super) digests: Option<Digests>,
     /// Why the last read of metad failed, if it did.
     pub(super) meta_error: Option<String>,
     /// Whether the API server dropped part of the last status.
@@ -91,6 +93,8 @@ pub(super) struct Prepared {
     pub(super) annotations: Option<BTreeMap<String, String>>,
     pub(super) desired: Arc<Desired>,
     pub(super) tls: Option<Tls>,
+    /// The digest of the certificates that are mounted in the daemons.
+    pub(super) server_digest: Option<String>,
     /// When its Secrets are due to be read again.
     pub(super) expires: Option<Instant>,
 }

@@ -169,6 +169,7 @@ impl Cluster {
         }
         self.seen.extra.led.extend((0..count).map(|ordinal| (ordinal, Default::default())));
         self.topology = Topology {
+            digests: None,
             hosts: hosts.collect(),
             spaces: vec![space],
             leader: Some(desired.host(Metad, 0)),

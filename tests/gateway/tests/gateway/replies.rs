@@ -84,3 +84,28 @@ async fn a_broken_frame_fails_one_call_only() {
         client.get_topology(Empty {}).await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn digests_cost_few_calls_and_change_with_the_topology() {
+    let metads = Metads::one().await;
+    metads.fill(&["a", "b", "c"], 3);
+    let client = client(metads.routes());
+    let whole = client.get_topology(Empty {}).await.unwrap().digests.unwrap();
+    let spaces = Vec::from_iter(whole.jobs.keys().copied());
+    let of = |spaces: &[i32]| client.get_digests(DigestsRequest { spaces: spaces.into() });
+    assert_eq!((of(&spaces).await.unwrap(), spaces.len()), (whole.clone(), 3));
+
+    let calls =
+        || ["listHosts", "runAdminJob", "getSpace", "getPartsAlloc"].map(|it| metads.calls_of(it));
+    let before = calls();
+    of(&spaces[..1]).await.unwrap();
+    assert_eq!(calls(), [before[0] + 1, before[1] + 1, before[2], before[3]]);
+
+    client.balance_leaders(SpaceRef { space: spaces[0] }).await.unwrap();
+    let now = of(&spaces).await.unwrap();
+    let changed = spaces.iter().map(|space| now.jobs[space] != whole.jobs[space]);
+    assert_eq!(Vec::from_iter(changed), [true, false, false]);
+
+    register(&client, &storaged(3)).await.unwrap();
+    assert_ne!(of(&[]).await.unwrap().hosts, now.hosts);
+}

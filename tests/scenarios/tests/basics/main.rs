@@ -6,4 +6,5 @@ mod links;
 mod manual;
 mod overshoot;
 mod scaling;
+mod settled;
 mod surroundings;

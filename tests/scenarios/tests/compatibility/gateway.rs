@@ -3,9 +3,12 @@
 use std::{net::SocketAddr, process::Command};
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 use nebula_crds::Component::{self, Metad};
-use nebula_local_cluster::Supervised;
-use nebula_scenarios::{Manifest, Stage};
+use nebula_local_cluster::{Signal, Supervised, wait_for};
+use nebula_scenarios::{Cluster, Manifest, Stage, patience};
+use serde_json::json;
 
 #[tokio::test]
 async fn a_scale_in_passes_through_the_gateway_on_a_socket() -> Result<()> {
@@ -33,6 +36,29 @@ async fn a_scale_in_passes_through_the_gateway_on_a_socket() -> Result<()> {
             });
         }
     }
-    let _gateway = Supervised::spawn(&mut command, stage.local.folder().join("gateway.log"))?;
-    cluster.settle_on(3).await
+    let gateway = Supervised::spawn(&mut command, stage.local.folder().join("gateway.log"))?;
+    cluster.settle_on(3).await?;
+
+    // A frozen gateway holds a read for half a minute, as a very large catalogue might.
+    gateway.signal(Signal::Stop)?;
+    edits_do_not_wait_for_the_catalogue(&cluster).await?;
+    gateway.signal(Signal::Cont)?;
+    cluster.wait_ready().await.map(drop)
+}
+
+/// The first edit starts a read of the catalogue, and the second comes during that read.
+async fn edits_do_not_wait_for_the_catalogue(cluster: &Cluster) -> Result<()> {
+    let generation = cluster.status().await?.observed_generation;
+    for value in ["first", "second"] {
+        let service = json!({ "annotations": { "edit": value } });
+        cluster.edit(json!({ "graphd": { "service": service } })).await?;
+        wait_for("the edit on the Service", patience(), || async {
+            let service = cluster.api::<Service>().get("nebula-graphd-svc").await?;
+            ensure!(service.annotations().get("edit").is_some_and(|it| it == value));
+            Ok(())
+        })
+        .await?;
+    }
+    ensure!(cluster.status().await?.observed_generation == generation, "a read ended meanwhile");
+    Ok(())
 }

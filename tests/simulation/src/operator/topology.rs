@@ -78,7 +78,13 @@ pub(super) fn read(nebula: &Model, metad: &Addr) -> Reply<Topology> {
         });
     }
     let hosts = table.0.into_iter().map(|(_, host)| host).collect();
-    Ok(Topology { hosts, spaces, leader: Some(host(metad)), version: "3.8.0".into() })
+    Ok(Topology {
+        hosts,
+        spaces,
+        leader: Some(host(metad)),
+        version: "3.8.0".into(),
+        digests: None,
+    })
 }
 
 /// With a table, its moves are read too.

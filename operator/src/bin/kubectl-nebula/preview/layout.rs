@@ -196,6 +196,7 @@ impl Layout {
             vid_length: None,
         };
         let topology = Topology {
+            digests: None,
             hosts: self.hosts.iter().map(host).collect(),
             spaces: self.spaces.iter().map(space).collect(),
             leader: Some(desired.host(Metad, self.meta_leader)),

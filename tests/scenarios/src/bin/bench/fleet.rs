@@ -10,6 +10,7 @@ use nebula_stand_in::{Addr, Model};
 
 use crate::{
     figures::Figures,
+    floor::Floor,
     latency,
     rig::{Rig, manifest, rest},
     unrelated,
@@ -17,7 +18,7 @@ use crate::{
 
 pub(crate) const PODS: usize = 8;
 const NAMESPACE_PREFIX: &str = "fleet-";
-const QUIET: Duration = Duration::from_mins(2);
+pub(crate) const QUIET: Duration = Duration::from_mins(2);
 
 pub(crate) async fn create(
     rig: &Rig<'_>,
@@ -45,12 +46,14 @@ pub(crate) async fn run(rig: &mut Rig<'_>, size: usize, figures: &mut Figures) -
     // The new spaces' leaders take longer than a rest to reach status.
     tokio::time::sleep(QUIET).await;
 
+    let floor = Floor::connect(&clusters).await?;
     let mark = rig.mark()?;
-    tokio::time::sleep(QUIET).await;
+    let floor = tokio::task::spawn_blocking(|| floor.poll(QUIET)).await??;
     let cost = rig.cost_since(&mark)?;
     let settled = format!("{size} settled clusters");
     figures.add(format!("{settled}: API requests in 2 minutes"), cost.requests.len() as f64);
     figures.add(format!("{settled}: CPU (% of a core)"), cost.cpu_seconds / cost.seconds * 100.0);
+    figures.add(format!("{settled}: CPU of a bare loop of calls (% of a core)"), floor * 100.0);
     figures.add(format!("{settled}: peak memory (MiB)"), rig.peak_mebibytes()?);
 
     unrelated::create(&rig.stage).await?;

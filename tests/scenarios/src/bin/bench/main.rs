@@ -1,8 +1,10 @@
 //! Gives operator programs the same work on the local cluster, and reads what it cost from their
 //! processes and the API server's audit log. See docs/performance.md.
 
+mod catalogue;
 mod figures;
 mod fleet;
+mod floor;
 mod growth;
 mod latency;
 mod process;
@@ -53,6 +55,8 @@ enum Work {
     Fleet,
     /// Ten times the hosts, and ten times the partitions. This operator only.
     Growth,
+    /// One cluster with 300 spaces, left alone and then edited. This operator only.
+    Catalogue,
 }
 
 #[tokio::main]
@@ -91,7 +95,10 @@ async fn run(work: Work, contender: &Contender, size: usize, figures: &mut Figur
             fleet::run(&mut Rig::start(contender, size * fleet::PODS).await?, size, figures).await
         }
         Work::Growth if contender.is_ours => growth::run(contender, figures).await,
-        Work::Growth => Ok(()),
+        Work::Catalogue if contender.is_ours => {
+            catalogue::run(&Rig::start(contender, fleet::PODS).await?, figures).await
+        }
+        Work::Growth | Work::Catalogue => Ok(()),
     }
 }
 

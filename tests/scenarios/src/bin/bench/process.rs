@@ -12,6 +12,13 @@ pub(crate) fn cpu_seconds(pid: u32) -> Result<f64> {
     Ok(user_and_system.sum::<Result<f64, _>>()? / 100.0)
 }
 
+/// Of the calling thread.
+pub(crate) fn own_thread_seconds() -> Result<f64> {
+    let stat = fs::read_to_string("/proc/thread-self/schedstat")?;
+    let nanoseconds = stat.split_whitespace().next().context("unreadable schedstat")?;
+    Ok(nanoseconds.parse::<f64>()? / 1e9)
+}
+
 /// `VmRSS` is the resident memory, and `VmHWM` its peak.
 pub(crate) fn mebibytes(pid: u32, field: &str) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
