@@ -36,7 +36,7 @@ async fn a_scale_in_passes_through_the_gateway_on_a_socket() -> Result<()> {
             });
         }
     }
-    let gateway = Supervised::spawn(&mut command, stage.local.folder().join("gateway.log"))?;
+    let mut gateway = Supervised::spawn(&mut command, stage.local.folder().join("gateway.log"))?;
     cluster.settle_on(3).await?;
 
     // A frozen gateway holds a read for half a minute, as a very large catalogue might.
