@@ -267,6 +267,8 @@ impl Cluster {
                 "containerStatuses": [container_status(component.name(), true, json!({ "running": { "startedAt": started } }))],
             },
         });
+        let owner = json!({ "apiVersion": "apps/v1", "kind": "StatefulSet", "name": component.to_string(), "uid": "workload", "controller": true });
+        merge(&mut pod, &json!({ "metadata": { "ownerReferences": [owner] } }));
         merge(&mut pod, &running);
         merge(&mut pod, &patch);
         self.objects(component).pods.insert(ordinal, Pod::of(&typed(pod), component));

@@ -31,8 +31,11 @@ pub(super) fn replace_next(
         if let Some(ordinal) = next(p, component) {
             let outcome = match earlier {
                 Some(earlier) => Err(Blocked::EarlierComponent(earlier)),
-                // A pod that has lost its claims is what any other rebuild waits for.
-                None if is_rebuilding && !p.objects(component).loses_claims(ordinal) => {
+                // A rebuild waits for any pod that has lost its claims, and that pod for metad.
+                None if is_rebuilding
+                    && component != Metad
+                    && !p.objects(component).loses_claims(ordinal) =>
+                {
                     Err(Blocked::OtherDisruption)
                 }
                 None if is_renewed || !template_in_force[component] => {

@@ -28,12 +28,15 @@ async fn polls_notice_a_job_a_space_a_password_and_a_flag() -> Result<()> {
     let auth = json!({ "auth": { "users": [{ "name": "app", "passwordSecret": { "name": "app", "key": "password" } }] } });
     let with_job = stage.create(&Manifest::with_hosts(3).named("job")).await?;
     let with_space = stage.create(&Manifest::with_hosts(1).named("space")).await?;
-    let with_flag = stage.create(&Manifest::with_hosts(1).named("flag").spec(flags)).await?;
+    let with_flag = stage.create(&Manifest::with_hosts(1).named("flag")).await?;
     let with_user = stage.create(&Manifest::with_hosts(1).named("user").spec(auth)).await?;
     with_user.put_password("app", "first").await?;
     for cluster in [&with_job, &with_space, &with_flag, &with_user] {
         cluster.wait_ready().await?;
     }
+    // The daemon started with another value, to which it will return.
+    with_flag.edit(flags).await?;
+    with_flag.wait_ready().await?;
     // It is the last of more spaces than one poll takes.
     let mut last = 0;
     for number in 0..6 {

@@ -185,3 +185,10 @@ fn a_leaving_leader_catches_up_again_before_the_next_metad_restarts() {
         assert_eq!(story.run().map(drop), Ok(()), "{story}");
     }
 }
+
+#[test]
+fn a_rebuild_a_deleted_claim_and_a_new_class_do_not_wait_for_each_other() {
+    let steps = [Class("fixed"), DeleteClaim(3), Scale(6), Wait(7), Rebuild(5)];
+    let story = Setup::hosts(5).then(steps).seed(161);
+    assert_eq!(story.run().map(drop), Ok(()), "{story}");
+}

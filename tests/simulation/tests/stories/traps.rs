@@ -68,8 +68,8 @@ fn a_member_is_rebuilt_only_beside_peers_that_are_caught_up() {
 }
 
 #[test]
-fn a_metad_that_lost_its_volume_is_reported_and_never_rebuilt() {
-    let mut cluster = Setup::hosts(3).local_volumes().auto_failover().start();
+fn a_metad_that_lost_its_volume_is_only_reported_without_failover() {
+    let mut cluster = Setup::hosts(3).local_volumes().start();
     let claims = cluster.objects(Metad).claims.clone();
 
     cluster.take([DestroyNode(Metad, 1), Wait(600)]).settle();
