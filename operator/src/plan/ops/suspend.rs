@@ -15,6 +15,7 @@ use crate::plan::{
     reason::Reason,
     rules::{
         action::{Action, ClaimRef},
+        drain_first,
         keep_data::{self, SuspendBlocked},
         same_catalogue,
     },
@@ -91,7 +92,9 @@ fn missing_records(p: &Planner<'_>) -> Vec<Action> {
 /// would look like a claim that an autoresizer has grown.
 fn record_sizes(p: &Planner<'_>, component: Component) -> Vec<Action> {
     let mut records = Vec::new();
-    for (&ordinal, claims) in p.objects(component).claims.range(..p.wanted(component)) {
+    // A pod that is leaving counts too, since it may be wanted again.
+    let count = drain_first::present_count(p, component);
+    for (&ordinal, claims) in p.objects(component).claims.range(..count) {
         for claim in claims.iter().filter(|(_, it)| it.asked_size == 0 && !it.terminating) {
             let bytes = volumes::live_template(p, component, claim.0).map(|it| it.bytes);
             let claim = ClaimRef::to(component, ordinal, claim);

@@ -65,6 +65,8 @@ pub(crate) fn present_count(cluster: &Cluster<'_>, component: Component) -> u32 
     match &cluster.objects(component).workload {
         Some(workload) => workload.replicas,
         None if component == Storaged => large_enough(cluster),
+        // It was deleted without its pods, and would stop those beyond a lower count.
+        None if !cluster.objects(component).pods.is_empty() => cluster.wanted(component),
         None => 0,
     }
 }

@@ -192,3 +192,22 @@ fn a_rebuild_a_deleted_claim_and_a_new_class_do_not_wait_for_each_other() {
     let story = Setup::hosts(5).then(steps).seed(161);
     assert_eq!(story.run().map(drop), Ok(()), "{story}");
 }
+
+#[test]
+fn a_statefulset_that_is_made_again_keeps_every_metad_while_one_loses_its_claim() {
+    let taken_back = [AllowReplacement(true), Class("never"), Until(PodStopping), Class("disk")];
+    let beside_a_rebuild = [RebuildMetad(2), AllowReplacement(true), Class("fixed")];
+    for story in [
+        Setup::hosts(4).then(taken_back).seed(4956),
+        Setup::hosts(7).then(beside_a_rebuild).seed(2141),
+    ] {
+        assert_eq!(story.run().map(drop), Ok(()), "{story}");
+    }
+}
+
+#[test]
+fn a_host_that_was_leaving_at_a_suspend_gets_the_lower_size_too() {
+    let steps = [AllowReplacement(true), Resize(4), Scale(2), Suspend(true)];
+    let story = Setup::hosts(5).space("orders", 6, 3).then(steps).seed(5616);
+    assert_eq!(story.run().map(drop), Ok(()), "{story}");
+}
