@@ -32,12 +32,16 @@ pub(crate) fn member(
     if component != Graphd {
         hold_still::no_backup_reads(cluster).map_err(Blocked::Backup)?;
     }
-    match component {
-        Metad => may_empty_metad(cluster, storage, ordinal, is_lost)?,
-        Storaged => may_empty_storaged(cluster, storage, ordinal, is_lost)?,
-        Graphd => {}
+    let may_empty = match component {
+        Metad => may_empty_metad(cluster, storage, ordinal, is_lost),
+        Storaged => may_empty_storaged(cluster, storage, ordinal, is_lost),
+        Graphd => Ok(()),
+    };
+    // It keeps its leaders until its turn, or it would hand them to the one that goes first.
+    if matches!(may_empty, Ok(()) | Err(Blocked::StillLeads { .. } | Blocked::LeadersJustMoved)) {
+        no_other_is_emptied(cluster, disruptions, component, ordinal)?;
     }
-    no_other_is_emptied(cluster, disruptions, component, ordinal)?;
+    may_empty?;
     if is_lost {
         cluster.read(Need::LiveNodes).ok_or(Blocked::CatalogueUnknown)?;
     }

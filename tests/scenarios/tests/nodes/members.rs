@@ -75,7 +75,7 @@ pub(crate) async fn a_whole_cluster_moves_to_another_class(site: &Site) -> Resul
 
     let (clients, start) = (Clients::start("move", &real, &data).await?, Instant::now());
     real.cluster.edit(edit).await?;
-    crash_operator_at(site, &real, "HostsOffline").await?;
+    crash_operator_at(site, &real, "CatchingUp").await?;
     real.settle_on(3, &data).await?;
     println!("the move took {} s", start.elapsed().as_secs());
     clients.finish(&mut data).await?;

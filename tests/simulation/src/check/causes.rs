@@ -159,6 +159,7 @@ impl World {
         let registered = self.nebula.hosts().filter_map(|host| ordinal_of(Storaged, host.addr));
         let keep_all = Remedy::Take(Step::Scale(registered.max().map_or(0, |last| last + 1)));
         add(self.shortage().is_some(), &["TooFewHosts", "ZoneWouldEmpty"], keep_all);
+        add(self.drain_could_fill_a_volume(), &["NotEnoughRoom"], keep_all);
 
         let claims = kubernetes.of(Storaged).claims.values().flat_map(|claims| claims.values());
         let largest = claims.map(|claim| claim.requested >> 30).max().unwrap_or(0);

@@ -120,10 +120,24 @@ impl World {
 
     /// Whether a storaged is to shrink, and its data would take more than that much of the new volume.
     pub(super) fn would_be_fuller_than(&self, percent: u64, ordinal: u32) -> bool {
-        let (size, host) = (self.resource.manifest.gibibytes << 30, storaged(ordinal));
-        let data: u64 = self.nebula.spaces().map(|it| self.nebula.stored_bytes(host, it)).sum();
-        data * 100 > size * percent
+        let size = self.resource.manifest.gibibytes << 30;
+        self.data_on(ordinal) * 100 > size * percent
             && self.kubernetes.data_claim((Storaged, ordinal)).is_some_and(|it| it.capacity > size)
+    }
+
+    /// Whether the leaving hosts hold more than some host that stays has room for.
+    pub(super) fn drain_could_fill_a_volume(&self) -> bool {
+        let (wanted, claims) = (self.wanted(Storaged), &self.kubernetes.of(Storaged).claims);
+        let leaving: u64 = claims.range(wanted..).map(|(it, _)| self.data_on(*it)).sum();
+        leaving > 0
+            && (0..wanted).any(|ordinal| {
+                let claim = self.kubernetes.data_claim((Storaged, ordinal));
+                claim.is_some_and(|it| self.data_on(ordinal) + leaving > it.capacity)
+            })
+    }
+
+    fn data_on(&self, ordinal: u32) -> u64 {
+        self.nebula.spaces().map(|it| self.nebula.stored_bytes(storaged(ordinal), it)).sum()
     }
 
     /// Notes the volumes on which a metad runs.

@@ -1,7 +1,7 @@
 //! Metads that come, go and are rebuilt, and volumes that are replaced.
 
 use nebula_operator::plan::Action;
-use nebula_simulation::{Cluster, Component::*, Moment::*, Setup, Step::*};
+use nebula_simulation::{Cluster, Component::*, Moment::*, Setup, Step::*, Story};
 
 use crate::{assert_whole, finding, removes};
 
@@ -209,5 +209,11 @@ fn a_statefulset_that_is_made_again_keeps_every_metad_while_one_loses_its_claim(
 fn a_host_that_was_leaving_at_a_suspend_gets_the_lower_size_too() {
     let steps = [AllowReplacement(true), Resize(4), Scale(2), Suspend(true)];
     let story = Setup::hosts(5).space("orders", 6, 3).then(steps).seed(5616);
+    assert_eq!(story.run().map(drop), Ok(()), "{story}");
+}
+
+#[test]
+fn a_rebuild_and_a_replacement_do_not_hand_leaders_to_each_other() {
+    let story = Story::random(5606);
     assert_eq!(story.run().map(drop), Ok(()), "{story}");
 }

@@ -119,6 +119,8 @@ fn classify(desired: &Desired, action: &Action) -> Option<(String, String, Optio
             together(component.to_string())
         }
         Action::AdoptPod { pod, .. } | Action::RelabelPod { pod, .. } => of_pod(pod, String::new()),
+        // One pod at a time loses its volumes, so each follows the step that deletes its own claims.
+        Action::DeletePod { pod, why: Why::NewClaims, .. } => of_pod(pod, pod.ordinal.to_string()),
         Action::DeletePod { pod, why, .. } | Action::EvictPod { pod, why, .. } => {
             of_pod(pod, why.to_string())
         }
