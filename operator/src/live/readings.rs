@@ -184,7 +184,7 @@ impl Session {
         let mut events = self.shared.api.list::<Event>(&path, &query).await.unwrap_or_default();
         events.sort_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0));
         let failure = |event: Event| {
-            let cause = event.message?.rsplit("forbidden: ").next()?.to_owned();
+            let cause = refusal(&event.message?)?.to_owned();
             Some(CreateFailure { workload_uid: event.involved_object.uid?, cause })
         };
         events.into_iter().filter_map(failure).collect()
@@ -341,5 +341,24 @@ impl Session {
             ))
         });
         gather(reads.collect()).await
+    }
+}
+
+/// Why the API server refused a pod or a claim. `None` if it exists, which only means that the
+/// StatefulSet controller's cache was behind.
+fn refusal(message: &str) -> Option<&str> {
+    message.rsplit("forbidden: ").next().filter(|cause| !cause.ends_with("already exists"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::refusal;
+
+    #[test]
+    fn a_claim_that_already_exists_is_no_refusal() {
+        let exists =
+            r#"failed to create PVC data-0: persistentvolumeclaims "data-0" already exists"#;
+        assert_eq!(refusal(exists), None);
+        assert_eq!(refusal(r#"pods "db-0" is forbidden: exceeded quota"#), Some("exceeded quota"));
     }
 }

@@ -5,7 +5,10 @@ use std::{net::SocketAddr, process::Command};
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-use nebula_crds::Component::{self, Metad};
+use nebula_crds::{
+    Component::{self, Metad},
+    NebulaCluster,
+};
 use nebula_local_cluster::{Signal, Supervised, wait_for};
 use nebula_scenarios::{Cluster, Manifest, Stage, patience};
 use serde_json::json;
@@ -59,6 +62,7 @@ async fn edits_do_not_wait_for_the_catalogue(cluster: &Cluster) -> Result<()> {
         })
         .await?;
     }
-    ensure!(cluster.status().await?.observed_generation == generation, "a read ended meanwhile");
+    let status = cluster.api::<NebulaCluster>().get(&cluster.name).await?.status;
+    ensure!(status.map(|it| it.observed_generation) == Some(generation), "a read ended meanwhile");
     Ok(())
 }

@@ -28,9 +28,13 @@ async fn members_come_go_and_get_new_volumes() -> Result<()> {
     )
 }
 
+/// How many metads each pod is told of.
 async fn lists(cluster: &Cluster, component: Component) -> Result<Vec<usize>> {
-    let pods = cluster.pods(component).await?.into_values();
-    Ok(pods.map(|pod| json!(pod.spec).to_string().matches(":9559").count()).collect())
+    let specs = cluster.pods(component).await?.into_values().filter_map(|pod| pod.spec);
+    let containers = specs.flat_map(|spec| spec.containers);
+    let words = containers.flat_map(|it| it.command.into_iter().chain(it.args)).flatten();
+    let lists = words.filter(|word| word.starts_with("--meta_server_addrs="));
+    Ok(lists.map(|list| list.split(',').count()).collect())
 }
 
 async fn one_metad_becomes_three_and_one_again(stage: &Stage) -> Result<()> {

@@ -191,7 +191,7 @@ async fn in_mid_balance(stage: &Stage, name: &str, zones: &[&str]) -> Result<()>
     let before = scene.footprint().await?;
 
     scene.scale(3).await?;
-    scene.wait_reason("Unregistering", &[LAST_POD]).await?;
+    scene.wait_reason("Unregistering", &["nebula-storaged-[3-5]"]).await?;
     scene.let_operator_act().await?;
     let held = scene.footprint().await?;
     ensure!(!held.meta_writes.contains(&MetaWrite::Drop), "the target of a move was dropped");

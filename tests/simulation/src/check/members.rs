@@ -2,6 +2,7 @@
 
 use nebula_crds::Component::{self, Graphd, Metad, Storaged};
 use nebula_operator::facts::SeedJobs;
+use nebula_stand_in::Space;
 
 use super::{
     Rule::{KeepMajority, NewVolumeFirst, OneMetad},
@@ -128,7 +129,12 @@ impl World {
     /// Whether the leaving hosts hold more than some host that stays has room for.
     pub(super) fn drain_could_fill_a_volume(&self) -> bool {
         let (wanted, claims) = (self.wanted(Storaged), &self.kubernetes.of(Storaged).claims);
-        let leaving: u64 = claims.range(wanted..).map(|(it, _)| self.data_on(*it)).sum();
+        // By placement, since a copy is made again even if its host is lost.
+        let placed_on = |ordinal: u32| {
+            let copies = move |space: &Space| space.parts_on(storaged(ordinal)).count() as u64;
+            self.nebula.spaces().map(move |space| copies(space) * space.partition_bytes)
+        };
+        let leaving: u64 = claims.range(wanted..).flat_map(|(it, _)| placed_on(*it)).sum();
         leaving > 0
             && (0..wanted).any(|ordinal| {
                 let claim = self.kubernetes.data_claim((Storaged, ordinal));
