@@ -268,8 +268,8 @@ pub const MUTATIONS: &[Mutation] = &[
         instead: "Ok::<(), Blocked>(())",
     },
     Mutation {
-        rule: OneMetad,
-        effect: "Adds the fifth metad while others still list three",
+        rule: Converges,
+        effect: "Removes a metad before the others have the shorter list",
         file: "plan/rules/one_metad.rs",
         guard: "none_of(«cluster.pod_names(Metad, members.filter(differs))», Blocked::RestartsDue)",
         instead: "List(Vec::new())",

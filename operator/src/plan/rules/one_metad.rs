@@ -135,6 +135,10 @@ fn from_shorter_list(
     }
     have_wanted_list(cluster, 0..core)?;
     have_the_catalogue(cluster, storage, 0..core)?;
+    // A cluster that resumed without its last metad's claim came here with the longer list in use.
+    if cluster.desired.spec.replicas(Metad) <= core {
+        clients_list_at_most(cluster, core)?;
+    }
     Ok(MetadGroup::of(core))
 }
 

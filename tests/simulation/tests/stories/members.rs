@@ -217,3 +217,11 @@ fn a_rebuild_and_a_replacement_do_not_hand_leaders_to_each_other() {
     let story = Story::random(5606);
     assert_eq!(story.run().map(drop), Ok(()), "{story}");
 }
+
+#[test]
+fn clients_learn_the_shorter_list_also_after_a_resume_without_the_last_claim() {
+    let lose_it = [Suspend(true), Until(Suspended), DeleteMetadClaims(1), Suspend(false)];
+    let story =
+        Setup::hosts(3).then(lose_it.into_iter().chain([Wait(3), ScaleMetad(1)])).seed(9965);
+    assert_eq!(story.run().map(drop), Ok(()), "{story}");
+}
