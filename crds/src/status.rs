@@ -93,11 +93,17 @@ pub struct Condition {
     /// The cause, with figures and the remedy.
     pub message: String,
     /// The generation of the spec that was judged.
+    // Backups and restores set none. `kubectl wait` would take a 0 for out of date, and never return.
+    #[serde(skip_serializing_if = "is_zero")]
     pub observed_generation: i64,
     /// When `status` last changed.
     pub last_transition_time: Option<Time>,
     /// When any part of the condition last changed.
     pub last_update_time: Option<Time>,
+}
+
+fn is_zero(number: &i64) -> bool {
+    *number == 0
 }
 
 /// One thing that is under way, awaited, refused or worth knowing.

@@ -98,6 +98,12 @@ impl Transfer {
     /// Waits until it has ended well, and nothing is left to clean up.
     pub async fn wait_complete(&self) -> Result<NebulaBackupStatus> {
         self.wait_reason("Complete", &[]).await?;
+        let object = self.api.get(&self.name).await?;
+        for condition in object.data["status"]["conditions"].as_array().into_iter().flatten() {
+            let observed = condition["observedGeneration"].as_i64();
+            let is_current = observed.is_none() || observed == object.metadata.generation;
+            ensure!(is_current, "`kubectl wait` would ignore {condition}");
+        }
         self.wait_cleaned_up().await
     }
 
