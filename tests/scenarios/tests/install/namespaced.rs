@@ -27,8 +27,7 @@ async fn roles_alone_run_clusters_under_another_domain() -> Result<()> {
     let values =
         json!({ "watchNamespaces": ["plain", "zoned"], "kubernetesClusterDomain": DOMAIN });
     site.release(&config("helm/nebula-operator"), OPERATOR_NAMESPACE, &values).await?;
-    site.kubectl(&["wait", "--for=condition=Established", "--timeout=2m", "crd", "--all"], "")
-        .await?;
+    site.wait_for_crds().await?;
     ensure!(!site.operator_may("list pods -n default").await?);
     site.run_deployment().await?;
 

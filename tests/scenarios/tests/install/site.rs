@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::Api;
-use nebula_local_cluster::{ApiRequest, LocalCluster, Supervised, service_account_user};
-use nebula_scenarios::{OPERATOR_ACCOUNT, OPERATOR_NAMESPACE};
+use nebula_local_cluster::{ApiRequest, LocalCluster, Supervised, service_account_user, wait_for};
+use nebula_scenarios::{OPERATOR_ACCOUNT, OPERATOR_NAMESPACE, patience};
 use serde_json::Value;
 use tokio::process::Command;
 
@@ -77,7 +77,8 @@ impl Site {
 
     pub(crate) async fn wait_for_crds(&self) -> Result<()> {
         let wait = ["wait", "--for=condition=Established", "--timeout=2m", "crd", "--all"];
-        self.kubectl(&wait, "").await.map(drop)
+        // kubectl fails at once on a CRD that is so new that its conditions are still null.
+        wait_for("the CRDs", patience(), || self.kubectl(&wait, "")).await.map(drop)
     }
 
     /// Creates a namespace that enforces the `restricted` Pod Security level.
