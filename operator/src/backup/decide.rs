@@ -384,7 +384,7 @@ impl<'a> Backup<'a> {
 
     fn pod(&self, member: Member) -> Option<&'a Pod> {
         let (component, ordinal) = member.pod();
-        self.facts.objects.components[component].pods.get(&ordinal)
+        self.facts.objects.components[component].pod(ordinal)
     }
 
     pub(super) fn job(&self, step: Step) -> Option<&'a JobState> {

@@ -15,7 +15,7 @@ use nebula_meta_client::{
 };
 use prometheus_client::{
     collector::Collector,
-    encoding::DescriptorEncoder,
+    encoding::{DescriptorEncoder, text::encode_registry},
     metrics::{
         MetricType,
         counter::Counter,
@@ -67,7 +67,10 @@ type Labels = Vec<(&'static str, String)>;
 type Samples = Vec<(Series, Labels, f64)>;
 
 pub struct Metrics {
+    /// The series of the operator itself.
     registry: Registry,
+    /// The series of the clusters, whose text can take megabytes.
+    of_clusters: Registry,
     passes: Counter,
     errors: Counter,
     durations: Histogram,
@@ -88,6 +91,7 @@ impl Default for Metrics {
     fn default() -> Self {
         let mut metrics = Self {
             registry: Registry::default(),
+            of_clusters: Registry::default(),
             passes: Counter::default(),
             errors: Counter::default(),
             durations: Histogram::new(exponential_buckets(0.001, 4.0, 9)),
@@ -106,8 +110,8 @@ impl Default for Metrics {
             ]),
             backups: Clusters::of(&[LAST_GOOD_BACKUP, BACKUP_FAILED]),
         };
-        metrics.registry.register_collector(Box::new(metrics.clusters.clone()));
-        metrics.registry.register_collector(Box::new(metrics.backups.clone()));
+        metrics.of_clusters.register_collector(Box::new(metrics.clusters.clone()));
+        metrics.of_clusters.register_collector(Box::new(metrics.backups.clone()));
         let registry = metrics.registry.sub_registry_with_prefix("nebula_operator");
         registry.register("reconciles", "Passes over a cluster", metrics.passes.clone());
         registry.register(
@@ -139,13 +143,14 @@ impl Metrics {
     pub fn text(&self) -> String {
         let mut text = String::new();
         // Writing to a String cannot fail.
-        let _ = prometheus_client::encoding::text::encode_registry(&mut text, &self.registry);
+        let _ = encode_registry(&mut text, &self.registry);
         for counter in ["reconciles", "reconcile_errors", "meta_calls"] {
             text = text.replace(
                 &format!(" nebula_operator_{counter} "),
                 &format!(" nebula_operator_{counter}_total "),
             );
         }
+        let _ = encode_registry(&mut text, &self.of_clusters);
         text
     }
 
@@ -297,9 +302,8 @@ impl Collector for Clusters {
                 for (_, labels, value) in samples.iter().filter(|(of, ..)| *of == series) {
                     // The label is not called `cluster`, which many Prometheus setups use for the
                     // Kubernetes cluster.
-                    let mut all =
-                        vec![("namespace", namespace.clone()), ("nebula_cluster", name.clone())];
-                    all.extend(labels.iter().cloned());
+                    let mut all = vec![("namespace", &**namespace), ("nebula_cluster", &**name)];
+                    all.extend(labels.iter().map(|(label, value)| (*label, &**value)));
                     family.encode_family(&all)?.encode_gauge(value)?;
                 }
             }

@@ -9,6 +9,7 @@ mod endpoints;
 mod events;
 pub mod metrics;
 mod optional;
+mod pace;
 mod watches;
 mod worker;
 

@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Debug,
     sync::Arc,
+    time::Duration,
 };
 
 use anyhow::bail;
@@ -23,7 +24,10 @@ use kube::{
 };
 use nebula_crds::NebulaCluster;
 use serde::de::DeserializeOwned;
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    time::Instant,
+};
 
 use super::{Metrics, Options, autoscalers, backups, worker::Worker};
 use crate::{
@@ -36,6 +40,7 @@ use crate::{
         cache::{Cache, Key, Source, key_of},
         chain,
         fold::{ClusterObject, Fold, Metadata, Slot},
+        lean::Lean,
     },
     load,
     names::{MANAGED, annotation},
@@ -51,6 +56,8 @@ const WATCHED_BY_METADATA: [Kind; 6] = [
 ];
 /// A page of whole pods is the largest thing that the operator ever holds.
 pub(super) const PAGE_SIZE: u32 = 100;
+/// Thousands of first passes at once, as after a restart, would take more memory than all the caches.
+const BETWEEN_FIRST_PASSES: Duration = Duration::from_millis(5);
 
 /// Is dropped when its watch has listed everything.
 pub(super) type Syncing = mpsc::Sender<()>;
@@ -109,11 +116,16 @@ pub(super) async fn run(
     let mut watches: FuturesUnordered<BoxFuture<'_, ()>> = FuturesUnordered::new();
     for namespace in scopes(options) {
         let scope = Scope { client, namespace, cache };
-        watches.push(scope.owned::<StatefulSet>(Kind::StatefulSet, (), syncing.clone()).boxed());
+        watches
+            .push(scope.owned::<Lean<StatefulSet>>(Kind::StatefulSet, (), syncing.clone()).boxed());
         watches.push(scope.pods(&queue, syncing.clone()).boxed());
         watches.push(
             scope
-                .owned::<PersistentVolumeClaim>(Kind::PersistentVolumeClaim, (), syncing.clone())
+                .owned::<Lean<PersistentVolumeClaim>>(
+                    Kind::PersistentVolumeClaim,
+                    (),
+                    syncing.clone(),
+                )
                 .boxed(),
         );
         watches.push(scope.owned::<ConfigMap>(Kind::ConfigMap, (), syncing.clone()).boxed());
@@ -198,7 +210,8 @@ impl Scope<'_> {
 
     async fn pods(self, queue: &load::Queue, syncing: Syncing) {
         let mut listed = BTreeSet::new();
-        follow(self.api::<core::Pod>(&()), MANAGED, Some(syncing), |event| {
+        follow(self.api::<Lean<core::Pod>>(&()), MANAGED, Some(syncing), |event| {
+            let event = Lean::unwrap_event(event);
             queue.note(self.namespace, &event);
             self.keep(Kind::Pod, event, &mut listed);
         })
@@ -273,7 +286,8 @@ impl Scope<'_> {
                 .as_ref()
                 .is_some_and(|a| a.contains_key(annotation::APPLIED))
         };
-        follow(self.api::<PodDisruptionBudget>(&()), "", Some(syncing), |event| match event {
+        let api = self.api::<Lean<PodDisruptionBudget>>(&());
+        follow(api, "", Some(syncing), |event| match Lean::unwrap_event(event) {
             Event::Apply(budget) | Event::InitApply(budget) if !is_ours(&budget) => {
                 let key = key_of(&budget.metadata);
                 unlisted.remove(&key);
@@ -323,7 +337,10 @@ macro_rules! namespaced {
     };
 }
 
-namespaced!(typed: StatefulSet, core::Pod, PersistentVolumeClaim, ConfigMap, PodDisruptionBudget, Hpa; dynamic: Metadata, DynamicObject);
+namespaced!(
+    typed: Lean<StatefulSet>, Lean<core::Pod>, Lean<PersistentVolumeClaim>, Lean<PodDisruptionBudget>, ConfigMap, Hpa;
+    dynamic: Metadata, DynamicObject, Lean<DynamicObject>
+);
 
 async fn nodes(client: &kube::Client, cache: &Cache, syncing: Syncing) {
     let mut listed = BTreeMap::new();
@@ -349,9 +366,11 @@ async fn clusters(
     metrics: &Arc<Metrics>,
 ) {
     let scope = Scope { client, namespace, cache: &shared.cache };
-    let api = scope.api::<DynamicObject>(&ApiResource::erase::<NebulaCluster>(&()));
+    let api = scope.api::<Lean<DynamicObject>>(&ApiResource::erase::<NebulaCluster>(&()));
     let (mut workers, mut unlisted) = (BTreeMap::<Key, Worker>::new(), BTreeSet::new());
+    let mut next_start = Instant::now();
     follow(api, &options.selection.selector, None, |event| {
+        let event = Lean::unwrap_event(event);
         let (object, source) = match event {
             Event::Init => return unlisted = workers.keys().cloned().collect(),
             Event::InitApply(object) => (object, Source::List),
@@ -373,9 +392,10 @@ async fn clusters(
         unlisted.remove(&key);
         shared.cache.put_cluster(Arc::new(ClusterObject::of(object)), source);
         let remote = options.gateways.get(&key).cloned();
-        workers
-            .entry(key.clone())
-            .or_insert_with(|| Worker::start(shared.clone(), metrics.clone(), key, remote));
+        workers.entry(key.clone()).or_insert_with(|| {
+            next_start = Instant::now().max(next_start + BETWEEN_FIRST_PASSES);
+            Worker::start(shared.clone(), metrics.clone(), key, remote, next_start)
+        });
     })
     .await;
 }

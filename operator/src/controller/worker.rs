@@ -13,11 +13,11 @@ use nebula_crds::Finding;
 use nebula_meta_client::{Client, Gateway};
 use tokio::{
     task::JoinHandle,
-    time::{sleep, timeout},
+    time::{sleep, sleep_until, timeout},
 };
 use tracing::Instrument;
 
-use super::{Metrics, events};
+use super::{Metrics, events, pace};
 use crate::{
     desired::Desired,
     live::{Halt, Session, Settled, Shared, api::ApiError, cache::Key},
@@ -28,17 +28,12 @@ use crate::{
 
 /// Lets the changes of one burst, such as a StatefulSet's new pods, share a pass.
 const DEBOUNCE: Duration = Duration::from_millis(20);
-/// While objects keep changing, as when pods start, passes are at most this far apart.
-const LONGEST_INTERVAL: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(20);
 /// More conflicts in a row than this are a webhook's refusal, and are retried like a failure.
 const PASSING_CONFLICTS: u32 = 8;
 /// How often a shard checks the lease of the other shard that acts on its cluster.
 const SHARD_POLL: Duration = Duration::from_secs(5);
-/// A settled cluster gets a whole pass at least this often, for what polls do not see: zones that were
-/// edited by hand, and the planner's timers.
-const LONGEST_BETWEEN_PASSES: Duration = Duration::from_mins(10);
 
 /// Ends the cluster's task, and its metrics, when dropped.
 pub(super) struct Worker {
@@ -80,6 +75,7 @@ impl Worker {
         metrics: Arc<Metrics>,
         key: Key,
         remote: Option<Client>,
+        first_pass: tokio::time::Instant,
     ) -> Self {
         let gateway = remote.is_none().then(|| Arc::new(Gateway::default()));
         let client =
@@ -104,7 +100,7 @@ impl Worker {
             settled: None,
         };
         let span = tracing::error_span!("cluster", cluster = format!("{}/{}", key.0, key.1));
-        Self { task: tokio::spawn(passes.run().instrument(span)), metrics, key }
+        Self { task: tokio::spawn(passes.run(first_pass).instrument(span)), metrics, key }
     }
 }
 
@@ -113,7 +109,8 @@ fn reasons_in(findings: &[Finding]) -> BTreeSet<(String, String)> {
 }
 
 impl Passes {
-    async fn run(mut self) {
+    async fn run(mut self, first_pass: tokio::time::Instant) {
+        sleep_until(first_pass).await;
         let wake = self.shared.cache.wake_of(&self.key);
         let mut changed_at = Instant::now();
         loop {
@@ -157,9 +154,7 @@ impl Passes {
                 timeout(self.least_interval.saturating_sub(started.elapsed()), edited).await.ok();
                 sleep(DEBOUNCE).await;
             };
-            // Passes grow rarer as the cluster stays the same. A wait that the planner times, and
-            // that began with the last change, thus ends at most twice as late.
-            let pass_due = started + (started - changed_at).min(LONGEST_BETWEEN_PASSES);
+            let pass_due = started + pace::until_whole_pass(settled.as_ref(), started - changed_at);
             let has_changed = tokio::select! {
                 () = change => true,
                 has_changed = self.poll(settled, next, pass_due) => has_changed,
@@ -173,7 +168,7 @@ impl Passes {
     /// Returns when a pass is needed, and whether that is because a poll saw a change.
     async fn poll(&self, mut settled: Option<Settled>, every: Duration, until: Instant) -> bool {
         loop {
-            sleep(every).await;
+            sleep(if settled.is_some() { pace::until_poll(every) } else { every }).await;
             let started = Instant::now();
             let Some(settled) = settled.as_mut().filter(|_| started < until) else { return false };
             if !self.session.is_unchanged(settled).await {
@@ -223,15 +218,16 @@ impl Passes {
         done.iter().for_each(|(_, action)| tracing::info!("{action}"));
         events::publish_actions(&self.shared, &*self.session.cluster()?, &done).await;
         let outcome = outcome?;
-        self.least_interval = (outcome.desired.spec.storage_heartbeat() / 20).min(LONGEST_INTERVAL);
+        self.least_interval = pace::between_passes(&outcome.desired.spec);
         self.metrics.set_cluster(
             &self.key,
             &outcome.status,
             Some((&outcome.desired, &outcome.seen)),
         );
         self.announce_findings(&outcome.status.findings).await?;
-        self.settled = self.session.settled(&outcome);
-        Ok(outcome.next)
+        let next = outcome.next;
+        self.settled = self.session.settled(outcome);
+        Ok(next)
     }
 
     /// Without a usable spec nothing is changed. Status still follows the pods, lost ones may return,

@@ -51,19 +51,25 @@ pub struct Objects {
     pub others: BTreeMap<ObjectKey, Object>,
 }
 
+/// Pods and claims are boxed, because a `BTreeMap` takes room for eleven values at a time, and most
+/// of these maps hold one to three.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ComponentObjects {
     pub workload: Option<Workload>,
-    pub pods: BTreeMap<u32, Pod>,
+    pub pods: BTreeMap<u32, Box<Pod>>,
     /// By ordinal, then by template.
-    pub claims: BTreeMap<u32, BTreeMap<String, Claim>>,
+    pub claims: BTreeMap<u32, BTreeMap<String, Box<Claim>>>,
     pub flag_files: Option<FlagFiles>,
     pub zone_map: Option<ZoneMap>,
 }
 
 impl ComponentObjects {
     pub fn claims_of(&self, ordinal: u32) -> impl Iterator<Item = (&String, &Claim)> {
-        self.claims.get(&ordinal).into_iter().flatten()
+        self.claims.get(&ordinal).into_iter().flatten().map(|(name, claim)| (name, &**claim))
+    }
+
+    pub fn pod(&self, ordinal: u32) -> Option<&Pod> {
+        self.pods.get(&ordinal).map(Box::as_ref)
     }
 
     /// Whether a pod has a data claim that is bound, and is not being deleted.
@@ -218,6 +224,12 @@ impl Identity {
             uid: meta.uid.clone().unwrap_or_default(),
             resource_version: meta.resource_version.clone().unwrap_or_default(),
         }
+    }
+
+    /// Takes over the version, so that a new version alone does not count as a change. Most writes
+    /// to a starting pod or claim change no fact.
+    pub fn follow(&mut self, newer: &Self) {
+        self.resource_version.clone_from(&newer.resource_version);
     }
 }
 

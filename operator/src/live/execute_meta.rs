@@ -128,7 +128,7 @@ impl Session {
             desired,
             pod.component,
             pod.ordinal,
-            seen.objects.components[pod.component].pods.get(&pod.ordinal),
+            seen.objects.components[pod.component].pod(pod.ordinal),
         );
         let rejected = self
             .meta

@@ -11,7 +11,10 @@ use kube::api::{DynamicObject, PartialObjectMeta};
 use nebula_crds::{Component, NebulaCluster, NebulaClusterStatus};
 use serde::Deserialize;
 
-use super::api::{Api, ApiError, collection};
+use super::{
+    api::{Api, ApiError, collection},
+    lean::Lean,
+};
 use crate::{
     facts::{Claim, FlagFiles, Lifecycle, Object, Objects, Pod, Workload, ZoneMap},
     kind::Kind,
@@ -95,7 +98,7 @@ impl Slot {
 pub trait Fold {
     fn metadata(&self) -> &ObjectMeta;
 
-    /// Stores its facts in its slot, and returns whether that changed them.
+    /// Stores its facts in its slot, and returns whether a plan could tell the difference.
     fn fold(&self, slot: &Slot, objects: &mut Objects) -> bool {
         fold_other(self.metadata(), slot, objects)
     }
@@ -119,6 +122,16 @@ fn put<K: Ord, T: PartialEq>(map: &mut BTreeMap<K, T>, key: K, fact: T) -> bool 
 impl Fold for Metadata {
     fn metadata(&self) -> &ObjectMeta {
         &self.metadata
+    }
+}
+
+impl<K: Fold> Fold for Lean<K> {
+    fn metadata(&self) -> &ObjectMeta {
+        self.0.metadata()
+    }
+
+    fn fold(&self, slot: &Slot, objects: &mut Objects) -> bool {
+        self.0.fold(slot, objects)
     }
 }
 
@@ -148,7 +161,11 @@ impl Fold for core::Pod {
         let Slot::Pod(component, ordinal) = *slot else {
             return fold_other(&self.metadata, slot, objects);
         };
-        put(&mut objects.components[component].pods, ordinal, Pod::of(self, component))
+        let (pods, pod) = (&mut objects.components[component].pods, Pod::of(self, component));
+        if let Some(known) = pods.get_mut(&ordinal) {
+            known.identity.follow(&pod.identity);
+        }
+        put(pods, ordinal, Box::new(pod))
     }
 }
 
@@ -159,11 +176,12 @@ impl Fold for core::PersistentVolumeClaim {
 
     fn fold(&self, slot: &Slot, objects: &mut Objects) -> bool {
         let Slot::Claim(component, ordinal, template) = slot else { return false };
-        put(
-            objects.components[*component].claims.entry(*ordinal).or_default(),
-            template.clone(),
-            Claim::of(self),
-        )
+        let claims = objects.components[*component].claims.entry(*ordinal).or_default();
+        let claim = Claim::of(self);
+        if let Some(known) = claims.get_mut(template) {
+            known.identity.follow(&claim.identity);
+        }
+        put(claims, template.clone(), Box::new(claim))
     }
 }
 
@@ -194,9 +212,10 @@ pub async fn read_live(api: &Api, names: &Names, objects: &mut Objects) -> Resul
         let facts = &mut objects.components[component];
         (facts.workload, facts.pods, facts.claims) = Default::default();
     }
-    read_kind::<StatefulSet>(api, names, Kind::StatefulSet, objects).await?;
-    read_kind::<core::Pod>(api, names, Kind::Pod, objects).await?;
-    read_kind::<core::PersistentVolumeClaim>(api, names, Kind::PersistentVolumeClaim, objects).await
+    read_kind::<Lean<StatefulSet>>(api, names, Kind::StatefulSet, objects).await?;
+    read_kind::<Lean<core::Pod>>(api, names, Kind::Pod, objects).await?;
+    read_kind::<Lean<core::PersistentVolumeClaim>>(api, names, Kind::PersistentVolumeClaim, objects)
+        .await
 }
 
 /// Folds a cluster's objects of one kind, fresh from the API server, into `objects`.

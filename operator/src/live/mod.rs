@@ -11,6 +11,7 @@ mod execute_meta;
 pub mod fold;
 mod halt;
 mod kept_readings;
+pub mod lean;
 mod observe;
 mod passwords;
 mod plain_edits;

@@ -278,8 +278,7 @@ impl Session {
     ) -> BTreeMap<(i32, u32), u64> {
         let mut reads = Vec::new();
         for (ordinal, host) in catalogue.ours() {
-            let pod =
-                objects.components[Storaged].pods.get(&ordinal).filter(|pod| pod.daemon_is_up());
+            let pod = objects.components[Storaged].pod(ordinal).filter(|pod| pod.daemon_is_up());
             for space in
                 catalogue.spaces.iter().filter(|space| pod.is_some() && space.copies_on(host) > 0)
             {

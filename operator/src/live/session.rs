@@ -15,6 +15,7 @@ use super::{
     cache::{Cache, Key, Source},
     fold::ClusterObject,
     kept_readings::Readings,
+    lean::Lean,
     shard_leases::{Matches, Shard},
 };
 use crate::{
@@ -157,7 +158,7 @@ impl Session {
     ) -> Result<Arc<ClusterObject>, Halt> {
         let answer =
             answer.map_err(|error| if error.code == 404 { Halt::Gone } else { error.into() })?;
-        let cluster = Arc::new(ClusterObject::of(answer.parse()?));
+        let cluster = Arc::new(ClusterObject::of(answer.parse::<Lean<_>>()?.0));
         self.shared.cache.put_cluster(cluster.clone(), Source::Answer);
         self.memory().cluster = Some(cluster.clone());
         Ok(cluster)

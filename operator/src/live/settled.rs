@@ -36,12 +36,24 @@ pub struct Settled {
     jobs: VecDeque<(i32, u64)>,
     flags: Option<BTreeMap<(Component, u32), Flags>>,
     accounts: Option<AccountFacts>,
+    awaits_no_timer: bool,
+}
+
+impl Settled {
+    /// A whole pass runs at least this often, for what polls do not see, such as zones that were
+    /// edited by hand.
+    pub const LONGEST: Duration = Duration::from_mins(10);
+
+    /// Whether time alone would change nothing for [`Self::LONGEST`].
+    pub fn awaits_no_timer(&self) -> bool {
+        self.awaits_no_timer
+    }
 }
 
 impl Session {
     /// `None` if the pass left anything to do or to wait for, or read something that no poll repeats.
-    pub fn settled(&self, outcome: &Outcome) -> Option<Settled> {
-        let Outcome { desired, seen, plan, status, .. } = outcome;
+    pub fn settled(&self, outcome: Outcome) -> Option<Settled> {
+        let Outcome { desired, seen, plan, status, .. } = &outcome;
         let is_covered = |need: &Need| {
             // The last two are kept for as long as the objects and the spec stay the same.
             matches!(need, Need::Flags | Need::Accounts | Need::Volumes | Need::UnknownFlags)
@@ -64,6 +76,7 @@ impl Session {
             jobs: digests.jobs.into_iter().collect(),
             flags: seen.read.contains(&Need::Flags).then(|| seen.extra.flags.clone()),
             accounts: seen.read.contains(&Need::Accounts).then(|| seen.extra.accounts.clone()),
+            awaits_no_timer: outcome.holds_for(Settled::LONGEST),
         })
     }
 

@@ -10,6 +10,7 @@ use super::{
     edits::{copy_entries, remove_entry},
     execute::Done,
     fold::{Metadata, Slot},
+    lean::Lean,
 };
 use crate::{
     kind::{Kind, ObjectKey},
@@ -128,11 +129,15 @@ impl Session {
     pub(super) fn cache_answer(&self, kind: Kind, answer: Answer) -> Done {
         let cache = &self.shared.cache;
         match kind {
-            Kind::StatefulSet => cache.put(kind, &answer.parse::<StatefulSet>()?, Source::Answer),
-            Kind::Pod => cache.put(kind, &answer.parse::<core::Pod>()?, Source::Answer),
-            Kind::PersistentVolumeClaim => {
-                cache.put(kind, &answer.parse::<core::PersistentVolumeClaim>()?, Source::Answer)
+            Kind::StatefulSet => {
+                cache.put(kind, &answer.parse::<Lean<StatefulSet>>()?, Source::Answer)
             }
+            Kind::Pod => cache.put(kind, &answer.parse::<Lean<core::Pod>>()?, Source::Answer),
+            Kind::PersistentVolumeClaim => cache.put(
+                kind,
+                &answer.parse::<Lean<core::PersistentVolumeClaim>>()?,
+                Source::Answer,
+            ),
             Kind::ConfigMap => cache.put(kind, &answer.parse::<core::ConfigMap>()?, Source::Answer),
             _ => cache.put(kind, &answer.parse::<Metadata>()?, Source::Answer),
         }

@@ -37,6 +37,7 @@ pub struct Queue {
 pub(super) struct Pods {
     pub(super) waiting: BTreeMap<Key, Arc<Waiting>>,
     pub(super) recent: BTreeMap<Key, Recent>,
+    forgot_at: Timestamp,
 }
 
 pub(super) struct Waiting {
@@ -93,7 +94,8 @@ impl Queue {
 
 impl Pods {
     pub(super) fn forget_old(&mut self) {
-        let oldest = Timestamp::now() - RECENT_FOR;
+        self.forgot_at = Timestamp::now();
+        let oldest = self.forgot_at - RECENT_FOR;
         self.recent.retain(|_, pod| pod.since >= oldest);
     }
 
@@ -108,10 +110,14 @@ impl Pods {
         let mut scheduled = conditions.filter(|condition| condition.type_ == "PodScheduled");
         let since = scheduled.find_map(|condition| condition.last_transition_time.as_ref());
         if let Some((node, since)) = spec.node_name.as_ref().zip(since) {
-            let recent = Recent::of(pod, component, node, since.0);
-            if self.recent.insert(key.clone(), recent).is_none() {
-                self.forget_old();
-            }
+            match since.0 >= Timestamp::now() - RECENT_FOR {
+                true => self.recent.insert(key.clone(), Recent::of(pod, component, node, since.0)),
+                false => self.recent.remove(&key),
+            };
+        }
+        // Not for each pod, which would be quadratic in a large fleet.
+        if self.forgot_at < Timestamp::now() - RECENT_FOR / 10 {
+            self.forget_old();
         }
         // The zone comes first, because it narrows the nodes to choose from.
         let has = |gate| spec.scheduling_gates.iter().flatten().any(|it| it.name == gate);

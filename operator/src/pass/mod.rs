@@ -85,6 +85,18 @@ pub struct Outcome {
     pub next: Duration,
 }
 
+impl Outcome {
+    /// Whether a pass that much later would do nothing and leave status as it is, on the same facts.
+    pub fn holds_for(self, length: Duration) -> bool {
+        let Self { desired, mut seen, plan: Plan { timers, .. }, status, .. } = self;
+        (seen.now, seen.timers, seen.status) = (seen.now + length, timers, Arc::new(status));
+        let later = plan(&desired, &seen);
+        later.steps.is_empty()
+            && later.needs.is_subset(&seen.read)
+            && report::status(&desired, &seen, &later, &seen.status) == *seen.status
+    }
+}
+
 /// Plans until the plan wants no read that it lacks. A destructive one wants live facts, so the
 /// plan that is executed is never the one made from caches.
 pub async fn decide<W: World>(

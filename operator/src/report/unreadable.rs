@@ -81,8 +81,8 @@ fn available(
     let workload = format!("{cluster}-{Storaged}");
     let (up, down): (Vec<_>, Vec<_>) = holders
         .filter_map(|host| ordinal_after(&workload, &host.name))
-        .partition(|ordinal| storaged.pods.get(ordinal).is_some_and(Pod::daemon_is_up));
-    if !graphd.pods.values().any(Pod::is_up) {
+        .partition(|ordinal| storaged.pod(*ordinal).is_some_and(Pod::daemon_is_up));
+    if !graphd.pods.values().any(|pod| pod.is_up()) {
         (Some(false), "NoGraphd", "no graphd is ready")
     } else if metad.pods.values().filter(|pod| pod.daemon_is_up()).count() * 2 <= metads {
         (Some(false), "MetaUnreachable", "no majority of metads is ready")

@@ -130,7 +130,7 @@ impl Cluster {
                     ..Claim::default()
                 };
                 let claims = self.objects(component).claims.entry(ordinal).or_default();
-                claims.insert(template.name.clone(), claim);
+                claims.insert(template.name.clone(), claim.into());
             }
         }
     }
@@ -271,7 +271,7 @@ impl Cluster {
         merge(&mut pod, &json!({ "metadata": { "ownerReferences": [owner] } }));
         merge(&mut pod, &running);
         merge(&mut pod, &patch);
-        self.objects(component).pods.insert(ordinal, Pod::of(&typed(pod), component));
+        self.objects(component).pods.insert(ordinal, Pod::of(&typed(pod), component).into());
     }
 
     /// Gives the StatefulSet and the flag file the present spec, as the operator's writes would.

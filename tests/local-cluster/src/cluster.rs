@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use crate::addresses::AddressBlock;
 use crate::control_plane::{ControlPlane, Kubelets, MACHINERY_USER, wait_for_service_account};
 use crate::journal::Journal;
-use crate::kubelet::{Faults, Kubelet, PodName, logs};
+use crate::kubelet::{Faults, Kubelet, PodName, light::LightNodes, logs};
 use crate::nodes::Nodes;
 use crate::runtime::{Image, Jobs, PrivateNetwork, RealRuntime, Runtime, StandInRuntime, VolumeId};
 use crate::storage::Disks;
@@ -56,7 +56,15 @@ impl LocalCluster {
     ///
     /// The garbage collector takes up to 30 seconds to notice a CRD that is installed later.
     pub async fn start_with_crds(crds: &[CustomResourceDefinition]) -> Result<Self> {
-        Self::start_on(None, crds).await
+        Self::start_on(None, Kubelets::Simulated, crds).await
+    }
+
+    /// Like [`Self::start_with_crds`], for thousands of clusters that are created and left running.
+    ///
+    /// No scheduler or controller runs. Each new StatefulSet gets its bound claims and Ready pods at
+    /// once, a hundred pods on each of `node-0`, `node-1` and so on. They never change after that.
+    pub async fn start_light(crds: &[CustomResourceDefinition]) -> Result<Self> {
+        Self::start_on(None, Kubelets::Light, crds).await
     }
 
     /// Like [`Self::start_with_crds`], but pods run NebulaGraph's real daemons.
@@ -74,18 +82,20 @@ impl LocalCluster {
     /// A pod's output goes to `pods/<namespace>.<name>.log` in [`Self::folder`]. Pods' names resolve
     /// in pods only, under `cluster.local`. See also [`quick_flags`](crate::quick_flags).
     pub async fn start_real(crds: &[CustomResourceDefinition]) -> Result<Self> {
-        Self::start_on(Some((Image::from_environment()?, PrivateNetwork::check()?)), crds).await
+        let real = (Image::from_environment()?, PrivateNetwork::check()?);
+        Self::start_on(Some(real), Kubelets::Simulated, crds).await
     }
 
     async fn start_on(
         real: Option<(Image, PrivateNetwork)>,
+        kubelets: Kubelets,
         crds: &[CustomResourceDefinition],
     ) -> Result<Self> {
         let binaries = Binaries::find_or_install().await?;
         let addresses =
             if real.is_some() { AddressBlock::reserve_bridged() } else { AddressBlock::reserve() }?;
         let control_plane =
-            ControlPlane::start(&binaries, addresses.control_plane(), crds, Kubelets::Simulated)
+            ControlPlane::start(&binaries, addresses.control_plane(), crds, kubelets)
                 .await
                 .context("cannot start the local cluster")?;
         let client = control_plane.credentials.client(MACHINERY_USER).await?;
@@ -101,23 +111,26 @@ impl LocalCluster {
             (stand_ins.clone(), Some(stand_ins))
         };
         let faults = watch::Sender::default();
-        let kubelet = Kubelet {
-            client: client.clone(),
-            runtime: runtime.clone(),
-            addresses: Arc::clone(&addresses),
-            faults: faults.subscribe(),
-            journal: journal.clone(),
-        };
         let mut simulation = JoinSet::new();
-        simulation.spawn(kubelet.run());
+        if let Some(runtime) = stand_ins.clone().filter(|_| kubelets == Kubelets::Light) {
+            let (client, addresses) = (client.clone(), Arc::clone(&addresses));
+            let nodes = LightNodes { client, runtime, addresses, running: Default::default() };
+            simulation.spawn(nodes.run(journal));
+        } else {
+            let kubelet = Kubelet {
+                client: client.clone(),
+                runtime: runtime.clone(),
+                addresses: Arc::clone(&addresses),
+                faults: faults.subscribe(),
+                journal: journal.clone(),
+            };
+            simulation.spawn(kubelet.run());
+            let disks = Disks::Simulated(runtime.clone());
+            simulation.spawn(storage::provision(client.clone(), disks, journal));
+        }
         let listener = TcpListener::bind((addresses.control_plane(), 0)).await?;
         let nodes = Nodes::new(client.clone(), listener.local_addr()?);
         simulation.spawn(logs::serve(listener, control_plane.folder().into())?);
-        simulation.spawn(storage::provision(
-            client.clone(),
-            Disks::Simulated(runtime.clone()),
-            journal,
-        ));
         Ok(Self {
             _simulation: simulation,
             admin: control_plane.credentials.client(ADMIN_USER).await?,

@@ -1,19 +1,25 @@
 //! One NebulaCluster of real daemons, with keys that must outlive whatever a story does.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     sync::{Arc, Mutex},
     time::Instant,
 };
 
 use anyhow::{Result, ensure};
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     ResourceExt,
     runtime::{WatchStreamExt, watcher},
 };
-use nebula_crds::NebulaCluster;
+use nebula_crds::{
+    Component::{self, Metad},
+    NebulaCluster,
+};
 use nebula_local_cluster::{GraphClient, Keys, quick_flags, wait_for};
+use nebula_meta_client::{Client, Gateway, Host, Routes};
 use nebula_stand_in::{Addr, Role, wire::Value};
 use serde_json::json;
 use tokio::task::JoinSet;
@@ -88,6 +94,29 @@ impl RealCluster {
     /// Whether status has ever given that reason.
     pub fn has_said(&self, reason: &str) -> bool {
         self.reasons.lock().unwrap().contains(reason)
+    }
+
+    /// A pod's name in cluster DNS.
+    pub fn dns_name(&self, component: Component, ordinal: u32) -> String {
+        let Cluster { name, namespace, .. } = &self.cluster;
+        let pod = self.cluster.pod_name(component, ordinal);
+        format!("{pod}.{name}-{component}-headless.{namespace}.svc.cluster.local")
+    }
+
+    /// The operator's own meta client, for the pods as they are now.
+    pub async fn meta_admin(&self) -> Result<Client> {
+        let address = |pod: Pod| pod.status?.pod_ip?.parse::<IpAddr>().ok();
+        let (mut addresses, mut metads) = (BTreeMap::new(), Vec::new());
+        for component in Component::ALL {
+            for (ordinal, pod) in self.cluster.pods(component).await? {
+                let name = self.dns_name(component, ordinal);
+                metads.extend((component == Metad).then(|| Host::new(&name, 9559)));
+                addresses.extend(address(pod).map(|address| (name, address)));
+            }
+        }
+        let gateway = Arc::new(Gateway::default());
+        gateway.route(Routes { metads, addresses, ..Routes::default() });
+        Ok(Client::in_process(gateway))
     }
 
     /// The copies of a space on each of the first storaged.

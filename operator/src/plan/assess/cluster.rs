@@ -117,7 +117,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub(crate) fn pod(&self, component: Component, ordinal: u32) -> Option<&'a Pod> {
-        self.objects(component).pods.get(&ordinal)
+        self.objects(component).pod(ordinal)
     }
 
     /// The pods that are wanted and are not being stopped.
@@ -126,7 +126,7 @@ impl<'a> Cluster<'a> {
         component: Component,
     ) -> impl Iterator<Item = (u32, &'a Pod)> + use<'a> {
         let wanted = self.objects(component).pods.range(..self.wanted(component));
-        wanted.filter(|(_, pod)| !pod.terminating).map(|(ordinal, pod)| (*ordinal, pod))
+        wanted.filter(|(_, pod)| !pod.terminating).map(|(ordinal, pod)| (*ordinal, &**pod))
     }
 
     /// The wanted pods, and the leaving ones whose hosts metad still has.
@@ -138,7 +138,7 @@ impl<'a> Cluster<'a> {
                     .and_then(|catalogue| catalogue.host(ordinal))
                     .is_some_and(|host| host.is_registered() || host.copies > 0)
         };
-        let pods = self.objects(component).pods.iter().map(|(ordinal, pod)| (*ordinal, pod));
+        let pods = self.objects(component).pods.iter().map(|(ordinal, pod)| (*ordinal, &**pod));
         pods.filter(|(ordinal, _)| is_needed(*ordinal)).collect()
     }
 

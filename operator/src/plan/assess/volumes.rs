@@ -33,7 +33,7 @@ pub(crate) fn differences<'a>(
 ) -> Vec<(&'a ClaimTemplate, &'a Claim, Difference)> {
     let claims = cluster.objects(component).claims.get(&ordinal);
     let of = |wanted: &'a ClaimTemplate| {
-        let claim =
+        let claim: &Claim =
             claims?.get(&wanted.name).filter(|it| it.volume.is_some() && !it.terminating)?;
         Some((wanted, claim, difference(cluster, component, wanted, claim)?))
     };

@@ -75,9 +75,9 @@ fn min_available(
 
 fn has_two_lists(p: &Planner<'_>) -> bool {
     let group = p.desired.metads;
-    let is_left_over = |(_, pod): (_, &Pod)| pod.counts_for_budget() && !pod.terminating;
+    let is_left_over = |pod: &Pod| pod.counts_for_budget() && !pod.terminating;
     (group.extra().is_some() && !group.joining)
-        || p.objects(Metad).pods.range(group.members..).any(is_left_over)
+        || p.objects(Metad).pods.range(group.members..).any(|(_, pod)| is_left_over(pod))
 }
 
 /// While the metads elect a leader, the clients of an evicted graphd cannot sign in again, and the

@@ -123,10 +123,9 @@ fn replace_one(
 fn renew_workload(p: &mut Planner<'_>, component: Component) {
     let Some(deletion) = keep_data::orphan_workload(p.cluster, component) else { return };
     let mut step = Vec::new();
-    for (&ordinal, claims) in &p.objects(component).claims {
-        for claim in
-            claims.iter().filter(|(_, it)| it.made_for.is_none() && ordinal < p.wanted(component))
-        {
+    let objects = p.objects(component);
+    for (&ordinal, _) in objects.claims.range(..p.wanted(component)) {
+        for claim in objects.claims_of(ordinal).filter(|(_, it)| it.made_for.is_none()) {
             let template = volumes::live_template(p, component, claim.0).cloned();
             let claim = ClaimRef::to(component, ordinal, claim);
             step.extend(template.map(|template| Action::RecordClaimTemplate { claim, template }));

@@ -94,8 +94,11 @@ fn record_sizes(p: &Planner<'_>, component: Component) -> Vec<Action> {
     let mut records = Vec::new();
     // A pod that is leaving counts too, since it may be wanted again.
     let count = drain_first::present_count(p, component);
-    for (&ordinal, claims) in p.objects(component).claims.range(..count) {
-        for claim in claims.iter().filter(|(_, it)| it.asked_size == 0 && !it.terminating) {
+    let objects = p.objects(component);
+    for (&ordinal, _) in objects.claims.range(..count) {
+        for claim in
+            objects.claims_of(ordinal).filter(|(_, it)| it.asked_size == 0 && !it.terminating)
+        {
             let bytes = volumes::live_template(p, component, claim.0).map(|it| it.bytes);
             let claim = ClaimRef::to(component, ordinal, claim);
             records.extend(bytes.map(|bytes| Action::RecordAskedSize { claim, bytes }));

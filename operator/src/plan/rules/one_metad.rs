@@ -190,8 +190,11 @@ pub(crate) fn delete_old_claims(
     storage: Option<&Storage<'_>>,
 ) -> Vec<Action> {
     let (objects, members) = (cluster.objects(Metad), cluster.desired.metads.members);
-    let claims = objects.claims.range(members..).flat_map(|(ordinal, claims)| {
-        claims.iter().filter(|(_, claim)| !claim.terminating).map(|claim| (*ordinal, claim))
+    let claims = objects.claims.range(members..).flat_map(|(ordinal, _)| {
+        objects
+            .claims_of(*ordinal)
+            .filter(|(_, claim)| !claim.terminating)
+            .map(|claim| (*ordinal, claim))
     });
     let claims: Vec<_> = claims.collect();
     let may_go = !claims.is_empty()

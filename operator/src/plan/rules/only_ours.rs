@@ -78,9 +78,9 @@ pub(crate) fn release_finalizer(cluster: &Cluster<'_>) -> Vec<Vec<Action>> {
             return deletions.map(|deletion| vec![deletion]).collect();
         }
         for component in Component::ALL {
-            let claims = cluster.objects(component).claims.iter();
-            for (ordinal, claims) in claims.filter(|(o, _)| was_used(cluster, component, **o)) {
-                let remaining = claims.iter().filter(|(_, claim)| !claim.terminating);
+            let objects = cluster.objects(component);
+            for ordinal in objects.claims.keys().filter(|o| was_used(cluster, component, **o)) {
+                let remaining = objects.claims_of(*ordinal).filter(|(_, claim)| !claim.terminating);
                 last_step.extend(
                     remaining.map(|claim| delete_claim(cluster, component, *ordinal, claim)),
                 );

@@ -21,8 +21,8 @@ use crate::{
 
 /// The data claim of the next member, unless it is being deleted.
 fn new_claim<'a>(cluster: &Cluster<'a>) -> Option<(&'a String, &'a Claim)> {
-    let claims = cluster.objects(Metad).claims.get(&cluster.wanted(Metad))?;
-    claims.get_key_value(&data_template(Metad, 0)).filter(|(_, claim)| !claim.terminating)
+    let mut claims = cluster.objects(Metad).claims_of(cluster.wanted(Metad));
+    claims.find(|(template, claim)| **template == data_template(Metad, 0) && !claim.terminating)
 }
 
 fn has_copy(cluster: &Cluster<'_>) -> bool {

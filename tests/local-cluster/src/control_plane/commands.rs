@@ -79,7 +79,7 @@ pub(super) fn api_server(
             "--allow-privileged",
         ]);
     match kubelets {
-        Kubelets::Simulated => command.args([
+        Kubelets::Light | Kubelets::Simulated => command.args([
             // It taints new nodes, and only the node lifecycle controller would undo that.
             "--disable-admission-plugins=TaintNodesByCondition",
             // Endpoints refuse loopback addresses.
@@ -100,6 +100,7 @@ pub(super) fn controller_manager(
     command.arg("--pvclaimbinder-sync-period=5s");
     command.arg("--horizontal-pod-autoscaler-sync-period=1s");
     match kubelets {
+        Kubelets::Light => command.arg("--controllers=serviceaccount-controller"),
         Kubelets::Simulated => command.arg(format!("--controllers={}", CONTROLLERS.join(","))),
         Kubelets::Real => command
             .arg(path_flag("root-ca-file", &credentials.certificate_folder().join("apiserver.crt")))

@@ -36,8 +36,10 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
 const PORTS: Range<u16> = 26443..26543;
 
 /// What runs the pods. Real kubelets need more of the control plane.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kubelets {
+    /// They also play the scheduler and the controllers.
+    Light,
     Simulated,
     Real,
 }
@@ -87,7 +89,9 @@ impl ControlPlane {
             &plane.credentials,
             kubelets,
         ))?;
-        plane.spawn(commands::scheduler(&binaries.scheduler, &kubeconfig))?;
+        if kubelets != Kubelets::Light {
+            plane.spawn(commands::scheduler(&binaries.scheduler, &kubeconfig))?;
+        }
         unless_one_ends(&mut plane.servers, wait_for_service_account(&client, "default")).await?;
         Ok(plane)
     }

@@ -1,5 +1,8 @@
 //! Test data that can be checked, whichever way it reaches the database.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::LazyLock;
+
 use anyhow::Result;
 
 use super::key_value::KeyValue;
@@ -18,6 +21,11 @@ pub(super) enum Store {
 }
 
 impl Keys {
+    /// Keys that begin with this have values of [`Self::LARGE_BYTES`], which do not compress.
+    pub const LARGE: &str = "large";
+    /// The size of a large value.
+    pub const LARGE_BYTES: usize = 16 << 10;
+
     /// Writes the keys `prefix-0` and so on, and returns them.
     pub async fn fill(&self, prefix: &str, count: usize) -> Result<Vec<String>> {
         let keys: Vec<_> = (0..count).map(|index| format!("{prefix}-{index}")).collect();
@@ -52,5 +60,14 @@ impl Keys {
 }
 
 pub(super) fn value_of(key: &str) -> String {
-    format!("value of {key}")
+    /// Each large value is a piece of this, which is much quicker than generating it.
+    static NOISE: LazyLock<String> = LazyLock::new(|| {
+        let mut rng = fastrand::Rng::with_seed(0);
+        (0..4 << 20).map(|_| rng.alphanumeric()).collect()
+    });
+    if !key.starts_with(Keys::LARGE) {
+        return format!("value of {key}");
+    }
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(key) as usize;
+    NOISE[hash % (NOISE.len() - Keys::LARGE_BYTES)..][..Keys::LARGE_BYTES].into()
 }

@@ -6,6 +6,7 @@
 mod container;
 mod environment;
 mod faults;
+pub(crate) mod light;
 pub(crate) mod logs;
 mod probe;
 mod status;

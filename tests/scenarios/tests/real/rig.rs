@@ -1,16 +1,15 @@
 //! One NebulaCluster of real daemons on simulated nodes.
 
-use std::{collections::BTreeMap, net::IpAddr, ops::Deref, sync::Arc};
+use std::ops::Deref;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::core::v1::Pod;
 use nebula_crds::Component::{self, Metad, Storaged};
 use nebula_local_cluster::{LocalCluster, wait_for};
 use nebula_meta_client::{
-    Client, Gateway, Host, Routes,
+    Host,
     proto::{Empty, HttpEndpoint, Job, JobState, MoveState, Topology},
 };
-use nebula_scenarios::{Cluster, Data, Manifest, RealCluster, Stage, patience};
+use nebula_scenarios::{Data, Manifest, RealCluster, Stage, patience};
 
 pub(crate) struct Rig {
     real: RealCluster,
@@ -49,13 +48,6 @@ impl Rig {
         Data::fill(id, self.graph.keys(id).await?).await
     }
 
-    /// A pod's name in cluster DNS.
-    fn dns_name(&self, component: Component, ordinal: u32) -> String {
-        let Cluster { name, namespace, .. } = &self.cluster;
-        let pod = self.cluster.pod_name(component, ordinal);
-        format!("{pod}.{name}-{component}-headless.{namespace}.svc.cluster.local")
-    }
-
     pub(crate) fn host(&self, ordinal: u32) -> Host {
         Host::new(self.dns_name(Storaged, ordinal), 9779)
     }
@@ -67,22 +59,6 @@ impl Rig {
             Component::Graphd => 19669,
         };
         Some(HttpEndpoint { name: self.dns_name(component, ordinal), port })
-    }
-
-    /// The operator's own meta client, for the pods as they are now.
-    pub(crate) async fn meta_admin(&self) -> Result<Client> {
-        let address = |pod: Pod| pod.status?.pod_ip?.parse::<IpAddr>().ok();
-        let (mut addresses, mut metads) = (BTreeMap::new(), Vec::new());
-        for component in Component::ALL {
-            for (ordinal, pod) in self.cluster.pods(component).await? {
-                let name = self.dns_name(component, ordinal);
-                metads.extend((component == Metad).then(|| Host::new(&name, 9559)));
-                addresses.extend(address(pod).map(|address| (name, address)));
-            }
-        }
-        let gateway = Arc::new(Gateway::default());
-        gateway.route(Routes { metads, addresses, ..Routes::default() });
-        Ok(Client::in_process(gateway))
     }
 
     pub(crate) async fn topology(&self) -> Result<Topology> {

@@ -39,15 +39,15 @@ impl Kubernetes {
     pub(crate) fn budget_allows_eviction(&self, key: PodKey) -> bool {
         let budgets = self.budgets[key.0];
         let Some(pod) = self.pod(key).filter(|pod| !pod.terminating) else { return true };
-        let is_member = |pod: &&Pod| match key.0 {
+        let is_member = |pod: &Pod| match key.0 {
             Component::Graphd => pod.ready && !pod.terminating,
             _ => pod.caught_up.is_some() && !pod.terminating,
         };
-        if !is_member(&pod) {
+        if !is_member(pod) {
             return !(budgets.keeps_unverified && pod.ready);
         }
         let healthy =
-            self.of(key.0).pods.values().filter(is_member).filter(|pod| pod.ready).count();
+            self.of(key.0).pods.values().filter(|pod| is_member(pod) && pod.ready).count();
         budgets.min_available.is_none_or(|least| healthy >= least as usize + usize::from(pod.ready))
     }
 }

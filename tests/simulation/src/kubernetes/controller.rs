@@ -106,7 +106,7 @@ impl Kubernetes {
             revision: template.revision.clone(),
             ..Pod::default()
         };
-        self.edit(component).pods.insert(ordinal, pod);
+        self.edit(component).pods.insert(ordinal, pod.into());
         let sandbox = Sandbox {
             template: template.clone(),
             zones: Vec::new(),
@@ -139,7 +139,7 @@ impl Kubernetes {
             ..Claim::default()
         };
         let claims = self.edit(component).claims.entry(ordinal).or_default();
-        claims.insert(template.name.clone(), claim);
+        claims.insert(template.name.clone(), claim.into());
     }
 
     fn claims_where(&self, test: impl Fn(PodKey, &Claim) -> bool) -> Vec<(PodKey, String)> {

@@ -126,11 +126,11 @@ impl Kubernetes {
     }
 
     pub(crate) fn pod(&self, (component, ordinal): PodKey) -> Option<&Pod> {
-        self.of(component).pods.get(&ordinal)
+        self.of(component).pod(ordinal)
     }
 
     pub(crate) fn data_claim(&self, (component, ordinal): PodKey) -> Option<&Claim> {
-        let mut claims = self.of(component).claims.get(&ordinal)?.iter();
+        let mut claims = self.of(component).claims_of(ordinal);
         claims.find(|(template, _)| template.ends_with("-data")).map(|(_, claim)| claim)
     }
 

@@ -15,7 +15,10 @@ impl World {
         let (nebula, storage) = (&self.nebula, self.kubernetes.of(Storaged));
         let mut leaving = self.wanted(Storaged)..INHERITED;
         let any_pod = |test: fn(&Pod) -> bool| {
-            Component::ALL.iter().flat_map(|c| self.kubernetes.of(*c).pods.values()).any(test)
+            Component::ALL
+                .iter()
+                .flat_map(|c| self.kubernetes.of(*c).pods.values())
+                .any(|pod| test(pod))
         };
         match moment {
             Moment::JobQueued => {

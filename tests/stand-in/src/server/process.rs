@@ -87,7 +87,13 @@ impl StandIn {
     ///
     /// Fails if a port is taken, or with a [`StartError`](crate::StartError) as the cause.
     pub fn launch(&self, daemon: Daemon, ip: IpAddr, http_port: u16) -> io::Result<Process> {
-        self.spawn(daemon, ip, http_port, None)
+        self.spawn(daemon, ip, Some(http_port), None)
+    }
+
+    /// Like [`Self::launch`], for one of thousands. It has no HTTP port, and once it serves it costs
+    /// no time until the model is visited.
+    pub fn launch_light(&self, daemon: Daemon, ip: IpAddr) -> io::Result<Process> {
+        self.spawn(daemon, ip, None, None)
     }
 
     /// Like [`Self::launch`], with TLS. Also fails if a certificate or the key is unusable.
@@ -99,21 +105,23 @@ impl StandIn {
         tls: Tls,
     ) -> io::Result<Process> {
         let config = tls.server_config().map_err(io::Error::other)?;
-        self.spawn(daemon, ip, http_port, Some((tls.scope, Arc::new(config))))
+        self.spawn(daemon, ip, Some(http_port), Some((tls.scope, Arc::new(config))))
     }
 
     fn spawn(
         &self,
         daemon: Daemon,
         ip: IpAddr,
-        http_port: u16,
+        http_port: Option<u16>,
         tls: Option<(TlsScope, Arc<ServerConfig>)>,
     ) -> io::Result<Process> {
         let (addr, role) = (daemon.addr.clone(), daemon.role);
         let mut ports = Vec::new();
         for &service in Service::of(role) {
-            let port = service.port(addr.port, http_port)?;
-            ports.push((service, Port::reserve(SocketAddr::new(ip, port))?));
+            if service != Service::Http || http_port.is_some() {
+                let port = service.port(addr.port, http_port.unwrap_or_default())?;
+                ports.push((service, Port::reserve(SocketAddr::new(ip, port))?));
+            }
         }
         let started = self.with_model(|model| model.start(daemon).map(|()| model.pid(&addr)));
         let pid = started.map_err(io::Error::other)?;
@@ -167,14 +175,16 @@ impl Instance {
     async fn serve(self: &Arc<Self>) -> io::Result<()> {
         let mut lifecycle = self.stand_in.0.lifecycle.subscribe();
         let mut connections = JoinSet::new();
+        let is_light = self.ports.iter().all(|(service, _)| *service != Service::Http);
         while let Some(serving) = self.while_alive(|model| self.open_ports(model)) {
-            let poll = if serving? { POLL_WHILE_SERVING } else { POLL_WHILE_STARTING };
+            let serving = serving?;
+            let poll = if serving { POLL_WHILE_SERVING } else { POLL_WHILE_STARTING };
             tokio::select! {
                 (service, stream) = self.accept() => {
                     connections.spawn(self.clone().converse(service, stream?));
                 }
                 _ = lifecycle.changed() => {}
-                () = tokio::time::sleep(poll) => {}
+                () = tokio::time::sleep(poll), if !(serving && is_light) => {}
             }
             while connections.try_join_next().is_some() {}
         }

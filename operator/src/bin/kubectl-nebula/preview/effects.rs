@@ -27,12 +27,12 @@ fn rendered(desired: &Desired, component: Component, replicas: u32) -> Result<Wo
 
 impl Projection<'_> {
     fn edit_pod(&mut self, pod: &PodRef, edit: impl FnOnce(&mut Pod)) {
-        self.objects(pod.component).pods.get_mut(&pod.ordinal).map(edit);
+        self.objects(pod.component).pods.get_mut(&pod.ordinal).map(Box::as_mut).map(edit);
     }
 
     fn edit_claim(&mut self, claim: &ClaimRef, edit: impl FnOnce(&mut Claim)) {
         let claims = self.objects(claim.component).claims.get_mut(&claim.ordinal);
-        claims.and_then(|claims| claims.get_mut(&claim.template)).map(edit);
+        claims.and_then(|claims| claims.get_mut(&claim.template)).map(Box::as_mut).map(edit);
     }
 
     fn edit_workload(&mut self, component: Component, edit: impl FnOnce(&mut Workload)) {
@@ -145,7 +145,7 @@ impl Projection<'_> {
             Action::CreateClaim { component, ordinal, template } => {
                 let claim = new_claim(template, self.seen.now);
                 let claims = self.objects(*component).claims.entry(*ordinal).or_default();
-                claims.insert(template.name.clone(), claim);
+                claims.insert(template.name.clone(), claim.into());
             }
             Action::MarkClaim { claim, membership } => {
                 self.edit_claim(claim, |claim| claim.membership = Some(*membership));

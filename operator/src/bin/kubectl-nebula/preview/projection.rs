@@ -146,7 +146,7 @@ impl<'a> Projection<'a> {
             Some(_) => 0,
             None => workload.as_ref().map_or(u32::MAX, |live| live.replicas),
         };
-        let leaves = |ordinal: &u32, pod: &mut Pod| pod.terminating || *ordinal >= replicas;
+        let leaves = |ordinal: &u32, pod: &mut Box<Pod>| pod.terminating || *ordinal >= replicas;
         let gone: Vec<_> = pods.extract_if(.., leaves).collect();
         claims.retain(|ordinal, claims| {
             claims.retain(|_, claim| !claim.terminating || pods.contains_key(ordinal));
@@ -177,9 +177,11 @@ impl<'a> Projection<'a> {
             pods.entry(ordinal).or_insert_with(|| {
                 for template in &workload.claims {
                     let claim = claims.entry(ordinal).or_default().entry(template.name.clone());
-                    claim.or_insert(Claim { labels: labels.clone(), ..new_claim(template, now) });
+                    claim.or_insert(
+                        Claim { labels: labels.clone(), ..new_claim(template, now) }.into(),
+                    );
                 }
-                Pod {
+                Box::new(Pod {
                     identity: Identity {
                         uid: format!("{component}-{ordinal}-{now}"),
                         ..Identity::default()
@@ -189,7 +191,7 @@ impl<'a> Projection<'a> {
                     revision: workload.revision.clone(),
                     labels: labels.clone(),
                     ..Pod::default()
-                }
+                })
             });
         }
     }

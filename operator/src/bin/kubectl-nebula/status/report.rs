@@ -101,7 +101,7 @@ impl Report {
 
         let pods = &objects.components[Storaged].pods;
         let row = |name: String, ordinal: Option<u32>, host: Option<&HostStatus>| {
-            let pod = ordinal.and_then(|ordinal| pods.get(&ordinal));
+            let pod = ordinal.and_then(|ordinal| pods.get(&ordinal)).map(Box::as_ref);
             let node = pod.and_then(|pod| pod.node.clone());
             let zone = host.and_then(|host| host.zone.as_deref());
             let zone =

@@ -1,6 +1,6 @@
 //! Many clusters of 3 metad, 3 storaged and 2 graphd, each in a namespace of its own.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -35,6 +35,12 @@ pub(crate) async fn create(
     figures.add(format!("Creating {size} clusters: API requests"), cost.requests.len() as f64);
     figures.add(format!("Creating {size} clusters: CPU (s)"), cost.cpu_seconds);
     figures.add(format!("Creating {size} clusters: peak memory (MiB)"), rig.peak_mebibytes()?);
+    let mut kinds = BTreeMap::<_, f64>::new();
+    for it in &cost.requests {
+        let kind = format!("{} {} {}", it.verb, it.resource, it.subresource);
+        *kinds.entry(kind.trim().to_owned()).or_default() += 1.0 / size as f64;
+    }
+    eprintln!("requests for each cluster: {kinds:.1?}");
     Ok(clusters)
 }
 

@@ -8,9 +8,11 @@ mod floor;
 mod growth;
 mod latency;
 mod process;
+mod real;
 mod rig;
 mod scale_in;
 mod single;
+mod thousands;
 mod unrelated;
 
 use std::{fs, path::PathBuf};
@@ -18,7 +20,8 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use figures::Figures;
-use nebula_scenarios::{Stage, cargo_build};
+use nebula_local_cluster::LocalCluster;
+use nebula_scenarios::cargo_build;
 use rig::{Contender, Rig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -35,10 +38,13 @@ struct Options {
     /// A folder with that operator's CRDs, one in each file.
     #[arg(long, value_name = "FOLDER", requires = "other")]
     other_crds: Option<PathBuf>,
+    /// Leaves this operator out.
+    #[arg(long, requires = "other")]
+    only_other: bool,
     /// The size of the large fleet. The small one has a tenth of it.
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u16).range(10..))]
     clusters: u16,
-    /// The work to do. Default: all.
+    /// The work to do. Default: all but the last two.
     #[arg(value_enum)]
     work: Vec<Work>,
 }
@@ -57,7 +63,15 @@ enum Work {
     Growth,
     /// One cluster with 300 spaces, left alone and then edited. This operator only.
     Catalogue,
+    /// Ten times the large fleet, on light nodes. This operator only, and only when named.
+    Thousands,
+    /// A rolling update and a scale-in of real daemons. Only when named, by `cargo bench-real`.
+    Real,
 }
+
+/// What runs if nothing is named.
+const USUAL: [Work; 6] =
+    [Work::Single, Work::ScaleIn, Work::SmallFleet, Work::Fleet, Work::Growth, Work::Catalogue];
 
 #[tokio::main]
 async fn main() -> Result<()> {
@@ -67,7 +81,7 @@ async fn main() -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
 
     let contenders = contenders(&options)?;
-    let all = if options.work.is_empty() { Work::value_variants() } else { &options.work };
+    let all = if options.work.is_empty() { &USUAL[..] } else { &options.work };
     let (mut figures, mut failures) = (Figures::default(), Vec::new());
     for work in all {
         for contender in &contenders {
@@ -98,7 +112,16 @@ async fn run(work: Work, contender: &Contender, size: usize, figures: &mut Figur
         Work::Catalogue if contender.is_ours => {
             catalogue::run(&Rig::start(contender, fleet::PODS).await?, figures).await
         }
-        Work::Growth | Work::Catalogue => Ok(()),
+        Work::Thousands if contender.is_ours => {
+            let local = LocalCluster::start_light(&contender.crds).await?;
+            let mut rig = Rig::on(local, contender, size * 10 * fleet::PODS).await?;
+            thousands::run(&mut rig, size * 10, figures).await
+        }
+        Work::Real => {
+            let local = LocalCluster::start_real(&contender.crds).await?;
+            real::run(&mut Rig::on(local, contender, 8).await?, figures).await
+        }
+        Work::Growth | Work::Catalogue | Work::Thousands => Ok(()),
     }
 }
 
@@ -108,8 +131,9 @@ fn contenders(options: &Options) -> Result<Vec<Contender>> {
         None => cargo_build(["--release", "--package=nebula-operator", "--bin=nebula-operator"])?
             .join("release/nebula-operator"),
     };
-    let mut all =
-        vec![Contender { name: "Ours", program, crds: vec![Stage::crd()?], is_ours: true }];
+    // With all its CRDs, every controller of the operator runs.
+    let crds = serde_json::from_value(nebula_operator::cli::all_definitions().into())?;
+    let mut all = vec![Contender { name: "Ours", program, crds, is_ours: true }];
     if let Some((program, folder)) = options.other.clone().zip(options.other_crds.as_ref()) {
         let read = |file: std::io::Result<fs::DirEntry>| {
             anyhow::Ok(serde_yaml::from_str(&fs::read_to_string(file?.path())?)?)
@@ -119,6 +143,7 @@ fn contenders(options: &Options) -> Result<Vec<Contender>> {
         let crds = crds.with_context(|| format!("cannot read CRDs from {}", folder.display()))?;
         all.push(Contender { name: "Other", program, crds, is_ours: false });
     }
+    all.retain(|contender| !(contender.is_ours && options.only_other));
     for Contender { program, .. } in &all {
         ensure!(
             program.is_file(),

@@ -1,6 +1,6 @@
 //! A local cluster with one operator on it, of which only the outside is known.
 
-use std::{collections::BTreeSet, path::PathBuf, pin::pin, time::Duration};
+use std::{collections::BTreeSet, env, path::PathBuf, pin::pin, process::Command, time::Duration};
 
 use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -15,7 +15,7 @@ use nebula_crds::NebulaCluster;
 use nebula_local_cluster::{
     ApiRequest, LocalCluster, NodeSpec, OPERATOR_USER, Signal, Supervised, wait_for,
 };
-use nebula_scenarios::{Cluster, Manifest, Resolver, Stage, patience};
+use nebula_scenarios::{Cluster, Manifest, Resolver, Stage, http_get, patience};
 use serde_json::{Value, json};
 
 use crate::process;
@@ -44,7 +44,8 @@ pub(crate) struct Contender {
 
 pub(crate) struct Rig<'a> {
     operator: Option<Supervised>,
-    resolver: Resolver,
+    /// Ours dials pods by their addresses, and needs none.
+    resolver: Option<Resolver>,
     pub(crate) stage: Stage,
     pub(crate) contender: &'a Contender,
 }
@@ -79,7 +80,15 @@ pub(crate) async fn rest() {
 
 impl<'a> Rig<'a> {
     pub(crate) async fn start(contender: &'a Contender, pods: usize) -> Result<Self> {
-        let stage = Stage::on(LocalCluster::start_with_crds(&contender.crds).await?).await?;
+        Self::on(LocalCluster::start_with_crds(&contender.crds).await?, contender, pods).await
+    }
+
+    pub(crate) async fn on(
+        local: LocalCluster,
+        contender: &'a Contender,
+        pods: usize,
+    ) -> Result<Self> {
+        let stage = Stage::on(local).await?;
         for node in 0..pods.div_ceil(PODS_ON_A_NODE).max(3) {
             stage.local.add_node(NodeSpec::new(format!("node-{node}"))).await?;
         }
@@ -92,8 +101,8 @@ impl<'a> Rig<'a> {
             "subjects": [{ "apiGroup": group, "kind": "User", "name": OPERATOR_USER }],
         });
         stage.apply(&rights).await?;
-        let mut rig =
-            Self { operator: None, resolver: Resolver::start(&stage.local)?, stage, contender };
+        let resolver = (!contender.is_ours).then(|| Resolver::start(&stage.local)).transpose()?;
+        let mut rig = Self { operator: None, resolver, stage, contender };
         rig.start_operator().await?;
         Ok(rig)
     }
@@ -101,8 +110,12 @@ impl<'a> Rig<'a> {
     /// Returns when it watches StatefulSets, which an operator does once it leads.
     pub(crate) async fn start_operator(&mut self) -> Result<()> {
         let (local, started) = (&self.stage.local, Timestamp::now());
-        let mut command = self.resolver.command(&self.contender.program);
+        let program = &self.contender.program;
+        let mut command =
+            self.resolver.as_ref().map_or_else(|| Command::new(program), |it| it.command(program));
+        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
         command.args(ARGUMENTS).env("KUBECONFIG", local.operator_kubeconfig());
+        command.args(self.contender.is_ours.then_some(Stage::BACKUP_IMAGE));
         let operator = Supervised::spawn(&mut command, local.folder().join("contender.log"))?;
         wait_for("the operator to start", patience(), || async {
             let mut requests = self.requests_since(started)?.into_iter();
@@ -121,6 +134,12 @@ impl<'a> Rig<'a> {
         // One that takes longer than a pod's grace period is killed, as it is dropped.
         let _ = tokio::time::timeout(Duration::from_secs(30), operator.wait()).await;
         Ok(())
+    }
+
+    /// Of our operator.
+    pub(crate) async fn metrics(&self) -> Result<String> {
+        let operator = self.operator.as_ref().context("no operator runs")?;
+        http_get(operator, "--metrics-bind-address", "/metrics").await
     }
 
     fn pid(&self) -> Result<u32> {
@@ -185,7 +204,11 @@ impl<'a> Rig<'a> {
     pub(crate) async fn wait_ready(&self, clusters: &[Cluster]) -> Result<()> {
         let mut awaited: BTreeSet<_> = clusters.iter().map(|it| it.namespace.clone()).collect();
         let kind = ApiResource::erase::<NebulaCluster>(&());
-        let api = Api::<DynamicObject>::all_with(self.stage.local.client(), &kind);
+        let client = self.stage.local.client();
+        let api: Api<DynamicObject> = match clusters {
+            [one] => Api::namespaced_with(client, &one.namespace, &kind),
+            _ => Api::all_with(client, &kind),
+        };
         let mut changes =
             pin!(watcher(api, Default::default()).default_backoff().applied_objects());
         let all_ready = async {
