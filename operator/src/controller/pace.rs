@@ -4,13 +4,15 @@ use std::time::{Duration, SystemTime};
 
 use nebula_crds::{Component, NebulaClusterSpec};
 
-use crate::live::Settled;
+use crate::{live::Settled, pass::Outcome};
 
 /// While objects keep changing, as when pods start, a small cluster's passes are this far apart.
 const USUAL_INTERVAL: Duration = Duration::from_millis(500);
 /// A pass looks at every pod. So the interval grows by the usual one for each this many pods.
 const PODS_IN_AN_INTERVAL: u32 = 40;
 const MOST_INTERVALS: u32 = 10;
+/// While no metad has run there is nothing to poll, and only the planner's timers call for a pass.
+const WITHOUT_METAD: Duration = Duration::from_secs(10);
 /// Into how many groups the polls of all clusters are gathered.
 const POLL_GROUPS: u32 = 10;
 
@@ -19,6 +21,15 @@ pub(super) fn between_passes(spec: &NebulaClusterSpec) -> Duration {
     let pods = Component::ALL.map(|it| spec.replicas(it)).into_iter().fold(0, u32::saturating_add);
     let usual = (spec.storage_heartbeat() / 20).min(USUAL_INTERVAL);
     usual * pods.div_ceil(PODS_IN_AN_INTERVAL).clamp(1, MOST_INTERVALS)
+}
+
+/// When to look again, if no watch says so sooner.
+pub(super) fn until_next_look(outcome: &Outcome) -> Duration {
+    let mut metads = outcome.seen.objects.components[Component::Metad].pods.values();
+    match outcome.plan.steps.is_empty() && !metads.any(|pod| pod.has_run) {
+        true => outcome.next.max(outcome.desired.spec.storage_heartbeat().min(WITHOUT_METAD)),
+        false => outcome.next,
+    }
 }
 
 /// For how long polls may stand in for passes. If the planner is timing something, passes grow rarer

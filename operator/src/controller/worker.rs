@@ -171,7 +171,7 @@ impl Passes {
             sleep(if settled.is_some() { pace::until_poll(every) } else { every }).await;
             let started = Instant::now();
             let Some(settled) = settled.as_mut().filter(|_| started < until) else { return false };
-            if !self.session.is_unchanged(settled).await {
+            if !Box::pin(self.session.is_unchanged(settled)).await {
                 return true;
             }
             self.metrics.count_pass(started.elapsed(), false);
@@ -225,7 +225,7 @@ impl Passes {
             Some((&outcome.desired, &outcome.seen)),
         );
         self.announce_findings(&outcome.status.findings).await?;
-        let next = outcome.next;
+        let next = pace::until_next_look(&outcome);
         self.settled = self.session.settled(outcome);
         Ok(next)
     }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::{
     sync::Semaphore,
-    time::{sleep, timeout},
+    time::{error::Elapsed, sleep, timeout},
 };
 
 use super::chain;
@@ -52,6 +52,10 @@ impl ApiError {
         self.code == 404 || self.message.contains("because it is being terminated")
     }
 
+    fn late(_: Elapsed) -> Self {
+        Self::unanswered(format_args!("the API server did not answer in {DEADLINE:?}"))
+    }
+
     fn unanswered(message: impl ToString) -> Self {
         Self { code: 0, message: message.to_string() }
     }
@@ -87,6 +91,7 @@ pub fn cluster_path(namespace: &str, name: &str) -> String {
 pub struct Api {
     client: kube::Client,
     in_flight: Arc<Semaphore>,
+    rendered: Arc<Semaphore>,
 }
 
 /// The body of an answer.
@@ -103,7 +108,14 @@ impl Answer {
 
 impl Api {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, in_flight: Arc::new(Semaphore::new(MOST_IN_FLIGHT)) }
+        let turns = || Arc::new(Semaphore::new(MOST_IN_FLIGHT));
+        Self { client, in_flight: turns(), rendered: turns() }
+    }
+
+    /// Is held from rendering an object until it is written. When many clusters are created at once,
+    /// their objects would otherwise all wait in memory for the API server.
+    pub async fn turn_to_render(&self) -> Result<impl Sized, ApiError> {
+        timeout(DEADLINE, self.rendered.acquire()).await.map_err(ApiError::late)
     }
 
     pub async fn get(&self, path: &str) -> Result<Answer, ApiError> {
@@ -209,9 +221,7 @@ impl Api {
                 }
             }
         };
-        let late =
-            |_| ApiError::unanswered(format_args!("the API server did not answer in {DEADLINE:?}"));
-        Box::pin(timeout(DEADLINE, answer)).await.map_err(late)?
+        Box::pin(timeout(DEADLINE, answer)).await.map_err(ApiError::late)?
     }
 
     /// kube's own calls drop the headers of a refusal, and `Retry-After` is one.

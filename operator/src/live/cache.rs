@@ -345,6 +345,7 @@ impl Entry {
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
     use k8s_openapi::api::core::v1::Pod;
     use nebula_crds::Component;
     use serde_json::json;
@@ -372,6 +373,23 @@ mod tests {
         cache.put(Kind::Pod, &pod(7), Source::Watch);
         cache.remove(Kind::Pod, &pod(8).metadata);
         assert_eq!(cached_version(&cache).as_deref(), Some("9"));
+    }
+
+    #[test]
+    fn a_new_version_alone_is_kept_and_starts_no_pass() {
+        let cache = Cache::default();
+        cache.put(Kind::Pod, &pod(7), Source::Watch);
+        let wake = cache.wake_of(&("n".into(), "c".into()));
+        let is_woken = || wake.notified().now_or_never().is_some();
+        assert!(is_woken());
+
+        cache.put(Kind::Pod, &pod(8), Source::Watch);
+        assert_eq!((cached_version(&cache).as_deref(), is_woken()), (Some("8"), false));
+
+        let mut successor = pod(9);
+        successor.metadata.uid = Some("other".into());
+        cache.put(Kind::Pod, &successor, Source::Watch);
+        assert!(is_woken());
     }
 
     #[test]

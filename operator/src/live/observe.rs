@@ -182,6 +182,13 @@ impl World for Session {
         seen: &Observed,
         action: &Action,
     ) -> Result<(), Failure> {
+        let _turn = match action {
+            Action::WriteObject { .. }
+            | Action::WriteBudget { .. }
+            | Action::WriteFlagFiles { .. }
+            | Action::CreateWorkload { .. } => Some(self.shared.api.turn_to_render().await?),
+            _ => None,
+        };
         if !(self.shared.may_write)() {
             return Err(Failure::Outdated);
         }

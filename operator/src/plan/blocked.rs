@@ -102,6 +102,13 @@ pub enum Blocked {
     Refused(Refusal),
 }
 
+impl Blocked {
+    /// Whether the pod's turn has come, and it only waits for its leaders to move.
+    pub(super) fn is_a_handover(&self) -> bool {
+        matches!(self, Self::StillLeads { .. } | Self::LeadersJustMoved)
+    }
+}
+
 /// Why a member is not added, removed or given new volumes. Each says what a person can do.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {

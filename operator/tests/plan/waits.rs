@@ -8,6 +8,7 @@ use nebula_crds::{
 };
 use nebula_operator::{
     facts::PodState,
+    pass::Outcome,
     plan::{
         Action, Reason,
         Severity::{Degraded, Progressing},
@@ -124,4 +125,21 @@ fn status_follows_the_pods_while_the_spec_is_unusable() {
         assert_eq!(ready as usize, 3 - down.len());
         assert_eq!(report(60, &status), status, "an unchanged cluster must cost no write");
     }
+}
+
+#[test]
+fn an_outcome_holds_unless_a_timer_would_change_it() {
+    let holds = |cluster: &mut Cluster, length| {
+        let (plan, desired, seen) = (cluster.plan(), cluster.desired(), cluster.seen.clone());
+        let status = report::status(&desired, &seen, &plan, &seen.status);
+        let (desired, done, next) = (desired.into(), Vec::new(), Duration::ZERO);
+        Outcome { desired, seen, plan, done, status, next }.holds_for(length)
+    };
+    let mut cluster = Cluster::running(json!({}), 3);
+    assert!(holds(&mut cluster, Duration::from_hours(1)));
+
+    // It turns Degraded when its grace period ends.
+    cluster.pod(Graphd, 0).ready = false;
+    assert!(holds(&mut cluster, Duration::from_secs(1)));
+    assert!(!holds(&mut cluster, Duration::from_hours(1)));
 }

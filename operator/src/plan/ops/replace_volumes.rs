@@ -49,10 +49,7 @@ pub(super) fn replace_next(
                 continue;
             }
             is_replacing |= component != Component::Graphd
-                && matches!(
-                    outcome,
-                    Ok(_) | Err(Blocked::StillLeads { .. } | Blocked::LeadersJustMoved)
-                );
+                && outcome.as_ref().err().is_none_or(Blocked::is_a_handover);
             let (left, step) =
                 (p.replaced[component].len(), rebuild::take(p, (component, ordinal), outcome));
             p.report(Reason::ReplacingVolumes { component, left, pod, step });

@@ -38,7 +38,7 @@ pub(crate) fn member(
         Graphd => Ok(()),
     };
     // It keeps its leaders until its turn, or it would hand them to the one that goes first.
-    if matches!(may_empty, Ok(()) | Err(Blocked::StillLeads { .. } | Blocked::LeadersJustMoved)) {
+    if may_empty.as_ref().err().is_none_or(Blocked::is_a_handover) {
         no_other_is_emptied(cluster, disruptions, component, ordinal)?;
     }
     may_empty?;

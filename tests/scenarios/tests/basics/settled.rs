@@ -9,7 +9,7 @@ use nebula_scenarios::{Manifest, Stage, patience};
 use nebula_stand_in::{FlagFault, JobKind};
 use serde_json::json;
 
-/// Passes come after 1, 2, 4, 8, 16 and 32 intervals of 2.5 s. This many polls lie before the fifth.
+/// At their most frequent, passes come after 1, 2, 4, 8, 16 and 32 intervals of 2.5 s. This many polls lie before the fifth.
 const POLLS_AT_REST: u64 = 12;
 /// Less than the time until the sixth, so only a poll can notice a change this soon.
 const NOTICED_WITHIN: Duration = Duration::from_secs(25);

@@ -116,7 +116,8 @@ impl<'a> Rig<'a> {
         command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
         command.args(ARGUMENTS).env("KUBECONFIG", local.operator_kubeconfig());
         command.args(self.contender.is_ours.then_some(Stage::BACKUP_IMAGE));
-        let operator = Supervised::spawn(&mut command, local.folder().join("contender.log"))?;
+        let log = local.folder().join(format!("contender-{started}.log"));
+        let operator = Supervised::spawn(&mut command, log)?;
         wait_for("the operator to start", patience(), || async {
             let mut requests = self.requests_since(started)?.into_iter();
             let watch =
