@@ -1,6 +1,7 @@
 //! What `/metrics` serves.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     fmt,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -63,7 +64,7 @@ const BACKUP_FAILED: Series =
 
 /// A metric's name and help.
 type Series = (&'static str, &'static str);
-type Labels = Vec<(&'static str, String)>;
+type Labels = Vec<(&'static str, Cow<'static, str>)>;
 type Samples = Vec<(Series, Labels, f64)>;
 
 pub struct Metrics {
@@ -74,7 +75,7 @@ pub struct Metrics {
     passes: Counter,
     errors: Counter,
     durations: Histogram,
-    meta_calls: Family<Labels, Counter>,
+    meta_calls: Family<[(&'static str, Cow<'static, str>); 2], Counter>,
     leader: Gauge,
     clusters: Clusters,
     backups: Clusters,
@@ -165,8 +166,8 @@ impl Metrics {
     }
 
     pub(super) fn count_meta_call(&self, method: &'static str, failure: Option<&Failure>) {
-        let code = failure.map_or_else(|| "OK".into(), Failure::label);
-        self.meta_calls.get_or_create(&vec![("method", method.into()), ("code", code)]).inc();
+        let code = failure.map_or("OK".into(), |failure| failure.label().into());
+        self.meta_calls.get_or_create(&[("method", method.into()), ("code", code)]).inc();
     }
 
     pub(super) fn add_cluster(&self, key: &Key) {
@@ -184,7 +185,7 @@ impl Metrics {
         for ([namespace, cluster, schedule], record) in records(backups) {
             let last_good = record.last_good.map_or(0, Timestamp::as_second) as f64;
             let has_failed = record.last_ended.is_some_and(|(_, has_failed)| has_failed);
-            let labels = vec![("schedule", schedule)];
+            let labels = vec![("schedule", schedule.into())];
             all.entry((namespace, cluster)).or_default().extend([
                 (LAST_GOOD_BACKUP, labels.clone(), last_good),
                 (BACKUP_FAILED, labels, has_failed.into()),
@@ -204,6 +205,7 @@ impl Metrics {
             samples.extend(of_pods(desired, seen));
             samples.extend(seen.meta.iter().flat_map(|catalogue| of_catalogue(catalogue, status)));
         }
+        samples.shrink_to_fit();
         // A pass can end after its cluster was deleted, and must not add that cluster's series
         // again.
         self.clusters.lock().entry(key.clone()).and_modify(|known| *known = samples);
@@ -214,11 +216,15 @@ fn of_status(status: &NebulaClusterStatus) -> Samples {
     let conditions = status
         .conditions
         .iter()
-        .map(|c| (CONDITION, vec![("type", c.kind.clone())], f64::from(c.status == "True")));
+        .map(|c| (CONDITION, vec![("type", c.kind.clone().into())], f64::from(c.status == "True")));
     let findings: std::collections::BTreeSet<_> =
         status.findings.iter().map(|f| (&f.reason, &f.severity)).collect();
     let findings = findings.into_iter().map(|(reason, severity)| {
-        (FINDING, vec![("reason", reason.clone()), ("severity", severity.clone())], 1.0)
+        (
+            FINDING,
+            vec![("reason", reason.clone().into()), ("severity", severity.clone().into())],
+            1.0,
+        )
     });
     let began = status
         .condition("Progressing")
@@ -239,7 +245,7 @@ fn of_pods(desired: &Desired, seen: &Observed) -> Samples {
         [("wanted", wanted), ("ready", ready), ("pending", pending)].map(|(state, count)| {
             (
                 PODS,
-                vec![("component", component.to_string()), ("state", state.into())],
+                vec![("component", component.name().into()), ("state", state.into())],
                 count as f64,
             )
         })
@@ -248,9 +254,10 @@ fn of_pods(desired: &Desired, seen: &Observed) -> Samples {
 }
 
 fn of_catalogue(catalogue: &Catalogue, status: &NebulaClusterStatus) -> Samples {
-    let hosts = ["ONLINE", "OFFLINE", "UNREGISTERED"].map(|state| {
-        let count = status.storaged.hosts.iter().filter(|host| host.state == state).count();
-        (HOSTS, vec![("state", state.to_lowercase())], count as f64)
+    let hosts = ["online", "offline", "unregistered"].map(|state| {
+        let hosts = status.storaged.hosts.iter();
+        let count = hosts.filter(|host| host.state.eq_ignore_ascii_case(state)).count();
+        (HOSTS, vec![("state", state.into())], count as f64)
     });
     let (mut short, mut skew, mut failed) = (0, 0.0f64, 0);
     for space in &catalogue.spaces {

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use nebula_crds::{Component, NebulaClusterSpec};
 
-use crate::{live::Settled, pass::Outcome};
+use crate::{live::Settled, pass::Outcome, plan::Action};
 
 /// While objects keep changing, as when pods start, a small cluster's passes are this far apart.
 const USUAL_INTERVAL: Duration = Duration::from_millis(500);
@@ -25,10 +25,15 @@ pub(super) fn between_passes(spec: &NebulaClusterSpec) -> Duration {
 
 /// When to look again, if no watch says so sooner.
 pub(super) fn until_next_look(outcome: &Outcome) -> Duration {
-    let mut metads = outcome.seen.objects.components[Component::Metad].pods.values();
-    match outcome.plan.steps.is_empty() && !metads.any(|pod| pod.has_run) {
-        true => outcome.next.max(outcome.desired.spec.storage_heartbeat().min(WITHOUT_METAD)),
-        false => outcome.next,
+    let Outcome { desired, seen, plan, done, next, .. } = outcome;
+    let mut metads = seen.objects.components[Component::Metad].pods.values();
+    if plan.steps.is_empty() && !metads.any(|pod| pod.has_run) {
+        desired.spec.storage_heartbeat().min(WITHOUT_METAD).max(*next)
+    } else if done.iter().any(|action| matches!(action, Action::RegisterHost { .. })) {
+        // Each round of registrations lists every pod, so a large cluster gathers more hosts for one.
+        between_passes(&desired.spec).saturating_sub(USUAL_INTERVAL).max(*next)
+    } else {
+        *next
     }
 }
 

@@ -66,7 +66,7 @@ struct Passes {
     /// The other shard that acts on the cluster, if one does.
     yields_to: Option<String>,
     /// Set if the last pass left nothing to do.
-    settled: Option<Settled>,
+    settled: Option<Box<Settled>>,
 }
 
 impl Worker {
@@ -86,7 +86,7 @@ impl Worker {
         // An earlier operator has already announced the findings that are in status.
         let known = shared.cache.cluster(&key).map(|known| reasons_in(&known.status.findings));
         metrics.add_cluster(&key);
-        let passes = Passes {
+        let mut passes = Passes {
             session: Session::new(shared.clone(), key.clone(), gateway, client),
             shared,
             metrics: metrics.clone(),
@@ -100,7 +100,9 @@ impl Worker {
             settled: None,
         };
         let span = tracing::error_span!("cluster", cluster = format!("{}/{}", key.0, key.1));
-        Self { task: tokio::spawn(passes.run(first_pass).instrument(span)), metrics, key }
+        // `run` only borrows, because a future that takes `self` holds two copies of it.
+        let run = async move { passes.run(first_pass).await };
+        Self { task: tokio::spawn(run.instrument(span)), metrics, key }
     }
 }
 
@@ -109,7 +111,7 @@ fn reasons_in(findings: &[Finding]) -> BTreeSet<(String, String)> {
 }
 
 impl Passes {
-    async fn run(mut self, first_pass: tokio::time::Instant) {
+    async fn run(&mut self, first_pass: tokio::time::Instant) {
         sleep_until(first_pass).await;
         let wake = self.shared.cache.wake_of(&self.key);
         let mut changed_at = Instant::now();
@@ -154,7 +156,8 @@ impl Passes {
                 timeout(self.least_interval.saturating_sub(started.elapsed()), edited).await.ok();
                 sleep(DEBOUNCE).await;
             };
-            let pass_due = started + pace::until_whole_pass(settled.as_ref(), started - changed_at);
+            let pass_due =
+                started + pace::until_whole_pass(settled.as_deref(), started - changed_at);
             let has_changed = tokio::select! {
                 () = change => true,
                 has_changed = self.poll(settled, next, pass_due) => has_changed,
@@ -166,7 +169,12 @@ impl Passes {
     }
 
     /// Returns when a pass is needed, and whether that is because a poll saw a change.
-    async fn poll(&self, mut settled: Option<Settled>, every: Duration, until: Instant) -> bool {
+    async fn poll(
+        &self,
+        mut settled: Option<Box<Settled>>,
+        every: Duration,
+        until: Instant,
+    ) -> bool {
         loop {
             sleep(if settled.is_some() { pace::until_poll(every) } else { every }).await;
             let started = Instant::now();
@@ -226,7 +234,7 @@ impl Passes {
         );
         self.announce_findings(&outcome.status.findings).await?;
         let next = pace::until_next_look(&outcome);
-        self.settled = self.session.settled(outcome);
+        self.settled = self.session.settled(outcome).map(Box::new);
         Ok(next)
     }
 

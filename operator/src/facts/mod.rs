@@ -51,14 +51,17 @@ pub struct Objects {
     pub others: BTreeMap<ObjectKey, Object>,
 }
 
-/// Pods and claims are boxed, because a `BTreeMap` takes room for eleven values at a time, and most
-/// of these maps hold one to three.
+/// A sorted map for a few entries, of which every cluster has many. A `BTreeMap` takes room for
+/// eleven at a time.
+pub type SmallMap<V> = litemap::LiteMap<String, V>;
+
+/// Pods and claims are boxed, so that the unused room in their maps is small.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ComponentObjects {
     pub workload: Option<Workload>,
     pub pods: BTreeMap<u32, Box<Pod>>,
     /// By ordinal, then by template.
-    pub claims: BTreeMap<u32, BTreeMap<String, Box<Claim>>>,
+    pub claims: BTreeMap<u32, SmallMap<Box<Claim>>>,
     pub flag_files: Option<FlagFiles>,
     pub zone_map: Option<ZoneMap>,
 }

@@ -8,7 +8,7 @@ use k8s_openapi::{
 };
 use kube::core::{Selector, SelectorExt};
 
-use super::{annotation_of, list_in_annotation, owner};
+use super::{SmallMap, annotation_of, list_in_annotation, owner};
 use crate::{
     desired::{Layout, RunAs, digest},
     names::annotation,
@@ -45,7 +45,7 @@ pub struct FlagFiles {
     pub uid: String,
     pub owner: Option<String>,
     /// The digest of each file, by key.
-    pub files: BTreeMap<String, String>,
+    pub files: SmallMap<String>,
     pub runtime_flags: BTreeSet<String>,
     pub run_as: RunAs,
     pub layout: Option<Layout>,

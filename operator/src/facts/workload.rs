@@ -1,13 +1,11 @@
 //! What matters of a StatefulSet.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Container};
 use nebula_crds::Component;
 use serde_json::Value;
 
 use super::{
-    Revision, annotation_of, claim, owner,
+    Revision, SmallMap, annotation_of, claim, owner,
     pod::{daemon, flag, is_gated, port},
 };
 use crate::{
@@ -29,7 +27,7 @@ pub struct Workload {
     /// The restart hash of the saved last good template.
     pub last_good: Option<String>,
     pub gated: bool,
-    pub selector: BTreeMap<String, String>,
+    pub selector: SmallMap<String>,
     pub claims: Vec<ClaimTemplate>,
     pub thrift_port: Option<u16>,
     pub meta_addresses: Option<String>,
@@ -86,7 +84,7 @@ impl Workload {
                     .map(str::to_owned)
             }),
             gated: is_gated(spec.template.spec.as_ref()),
-            selector: spec.selector.match_labels.clone().unwrap_or_default(),
+            selector: spec.selector.match_labels.clone().into_iter().flatten().collect(),
             claims: claims.collect(),
             official_daemon: official
                 .zip(daemon)

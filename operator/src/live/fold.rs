@@ -181,7 +181,9 @@ impl Fold for core::PersistentVolumeClaim {
         if let Some(known) = claims.get_mut(template) {
             known.identity.follow(&claim.identity);
         }
-        put(claims, template.clone(), Box::new(claim))
+        let has_changed = claims.get(template).is_none_or(|known| **known != claim);
+        claims.insert(template.clone(), Box::new(claim));
+        has_changed
     }
 }
 

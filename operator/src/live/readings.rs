@@ -122,7 +122,7 @@ impl Session {
         let claims = Component::ALL
             .into_iter()
             .flat_map(|c| objects.components[c].claims.values())
-            .flat_map(BTreeMap::values);
+            .flat_map(|claims| claims.values());
         let mut unread: BTreeSet<_> = claims.filter_map(|claim| claim.volume.clone()).collect();
         self.readings.kept().volumes.retain(|name, _| unread.remove(name));
         let read = |name: String| async move {

@@ -1,7 +1,5 @@
 //! Pod templates.
 
-use std::collections::BTreeMap;
-
 use nebula_crds::{Component, NebulaClusterSpec};
 use serde_json::{Value, json};
 
@@ -14,6 +12,7 @@ use super::{
 };
 use crate::{
     desired::{ClaimTemplate, Desired, RunAs, digest, flags, text},
+    facts::SmallMap,
     facts::{Demand, Workload},
     names::{HOME, LOAD_GATE, METADS_FLAG, ZONE_GATE, annotation, flag_file},
 };
@@ -47,7 +46,7 @@ const DISPOSABLE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict
 /// The parts of a template that depend on what exists already.
 pub struct Live<'a> {
     claims: &'a [ClaimTemplate],
-    selector: Option<&'a BTreeMap<String, String>>,
+    selector: Option<&'a SmallMap<String>>,
     restart_timestamp: Option<&'a str>,
     run_as: RunAs,
 }

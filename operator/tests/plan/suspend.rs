@@ -123,7 +123,7 @@ fn deleting_a_cluster_leaves_the_claims_that_it_never_used() {
         cluster
             .objects(component)
             .claims
-            .insert(7, [(format!("{component}-data"), Box::new(earlier))].into());
+            .insert(7, [(format!("{component}-data"), Box::new(earlier))].into_iter().collect());
     }
     (cluster.seen.lifecycle.deleting, cluster.seen.lifecycle.has_finalizer) = (true, true);
     let plan = cluster.plan();

@@ -19,7 +19,7 @@ fn add_service(cluster: &mut Cluster, owner: Option<&str>) {
 fn add_claim(cluster: &mut Cluster, created: i64) {
     cluster.created_at(Timestamp::constant(100, 0));
     let mut claims = cluster.objects(Storaged).claims[&0].clone();
-    for claim in claims.values_mut() {
+    for (_, claim) in &mut claims {
         (claim.membership, claim.created) = (None, Timestamp::constant(created, 0));
     }
     cluster.objects(Storaged).claims.insert(7, claims);

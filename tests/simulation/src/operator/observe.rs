@@ -145,7 +145,10 @@ pub(super) fn fold(world: &World, action: &Action, cache: &mut Snapshot) {
     let mut fold_claim = |component: Component, ordinal: u32, template: &String| {
         let claims = cached.components[component].claims.entry(ordinal).or_default();
         if let Some(live) = live.components[component].claims.get(&ordinal) {
-            copy(claims, live, template);
+            match live.get(template) {
+                Some(claim) => claims.insert(template.clone(), claim.clone()),
+                None => claims.remove(template),
+            };
         }
     };
     match action {

@@ -127,7 +127,7 @@ impl World {
         self.kubernetes.edit_all().others.insert((Kind::Service, "g-extra".into()), service);
         self.kubernetes.volumes.insert("inherited".into(), 0);
         let claim = Claim { volume: Some("inherited".into()), ..Claim::default() };
-        let claims = [("storaged-data".to_owned(), Box::new(claim))].into();
+        let claims = [("storaged-data".to_owned(), Box::new(claim))].into_iter().collect();
         self.kubernetes.edit(Storaged).claims.insert(INHERITED, claims);
     }
 

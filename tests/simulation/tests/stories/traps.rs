@@ -55,7 +55,7 @@ fn a_fresh_metad_beside_old_volumes_is_not_believed() {
 fn a_member_is_rebuilt_only_beside_peers_that_are_caught_up() {
     let mut cluster = Setup::hosts(3).space("orders", 6, 3).start();
     let volume =
-        |cluster: &Cluster| cluster.objects(Storaged).claims[&0]["storaged-data"].volume.clone();
+        |cluster: &Cluster| cluster.objects(Storaged).main_claim(0).unwrap().1.volume.clone();
     let old = volume(&cluster);
 
     cluster.take([CrashLoop(Storaged, 1), Rebuild(0), Wait(200)]);

@@ -65,7 +65,7 @@ enum Work {
     Catalogue,
     /// Ten times the large fleet, on light nodes. This operator only, and only when named.
     Thousands,
-    /// A rolling update and a scale-in of real daemons. Only when named, by `cargo bench-real`.
+    /// A scale-in and a rolling update of real daemons. Only when named, by `cargo bench-real`.
     Real,
 }
 

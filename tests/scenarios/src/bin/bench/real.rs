@@ -30,7 +30,17 @@ const LONGEST_JOB: Duration = Duration::from_mins(10);
 
 pub(crate) async fn run(rig: &mut Rig<'_>, figures: &mut Figures) -> Result<()> {
     let manifest = Manifest::for_real_daemons(4).three_metads();
-    let manifest = manifest.spec(json!({ "storaged": { "resources": null } }));
+    // Few threads, as in the tests, but the timers that users get.
+    let config = json!({
+        "heartbeat_interval_secs": null,
+        "raft_heartbeat_interval_secs": null,
+        "expired_time_factor": null,
+    });
+    let manifest = manifest.spec(json!({
+        "metad": { "config": config },
+        "graphd": { "config": config },
+        "storaged": { "config": config, "resources": null },
+    }));
     let cluster = rig.create(&[manifest]).await?.pop().context("no cluster")?;
     let graph = rig.stage.local.graph_client(&cluster.namespace, &cluster.name);
     let real = RealCluster::watch(cluster, graph);
@@ -44,18 +54,19 @@ pub(crate) async fn run(rig: &mut Rig<'_>, figures: &mut Figures) -> Result<()> 
     }
     rest().await;
 
-    let (cluster, old) = (&real.cluster, real.cluster.uids(Storaged).await?);
-    let roll = async {
-        cluster.edit(json!({ "storaged": { "config": { "rocksdb_batch_size": "8192" } } })).await?;
-        let is_new = |uid: String| old.values().all(|old| *old != uid);
-        wait_for_storaged(rig, cluster, 4, is_new).await
-    };
-    written.extend(under_traffic("rolling update", &keys, roll, figures).await?);
+    let cluster = &real.cluster;
     let scale_in = async {
         cluster.scale(3).await?;
         wait_for_storaged(rig, cluster, 3, |_| true).await
     };
     written.extend(under_traffic("scale-in", &keys, scale_in, figures).await?);
+    let old = cluster.uids(Storaged).await?;
+    let roll = async {
+        cluster.edit(json!({ "storaged": { "config": { "rocksdb_batch_size": "8192" } } })).await?;
+        let is_new = |uid: String| old.values().all(|old| *old != uid);
+        wait_for_storaged(rig, cluster, 3, is_new).await
+    };
+    written.extend(under_traffic("rolling update", &keys, roll, figures).await?);
 
     let keys = &keys;
     let read = |batch| wait_for("a read", patience(), move || keys.missing(batch));
@@ -108,7 +119,7 @@ async fn wait_for_storaged(
 }
 
 /// What the operator's two ways of reading add to metad's raft log, with four spaces. The daemons'
-/// heartbeats add a few entries a second, which the many repeats outweigh.
+/// heartbeats add entries too, which the many repeats outweigh.
 async fn polling_cost(real: &RealCluster, figures: &mut Figures) -> Result<()> {
     const REPEATS: u32 = 500;
     for space in 1..4 {
