@@ -162,17 +162,22 @@ impl Names {
 
     /// The four standard labels.
     pub fn labels(&self, component: &str) -> BTreeMap<String, String> {
-        let fixed = MANAGED.split(',').filter_map(|pair| pair.split_once('='));
-        fixed
-            .chain([(label::CLUSTER, self.cluster.as_str()), (label::COMPONENT, component)])
-            .map(|(key, value)| (key.to_owned(), value.to_owned()))
-            .collect()
+        standard_labels(&self.cluster, component)
     }
 
     /// Selects everything that the operator made for this cluster.
     pub fn selector(&self) -> String {
         format!("{MANAGED},{}={}", label::CLUSTER, self.cluster)
     }
+}
+
+/// The labels of each of a cluster's objects.
+pub fn standard_labels(cluster: &str, component: &str) -> BTreeMap<String, String> {
+    let fixed = MANAGED.split(',').filter_map(|pair| pair.split_once('='));
+    fixed
+        .chain([(label::CLUSTER, cluster), (label::COMPONENT, component)])
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .collect()
 }
 
 /// Whether an object could have this name. One that goes into a request's path must, or it could

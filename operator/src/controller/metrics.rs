@@ -34,38 +34,90 @@ use crate::{
     live::cache::Key,
 };
 
-const CONDITION: Series =
-    ("nebula_cluster_condition", "Whether the condition of that type is True");
-const FINDING: Series = ("nebula_cluster_finding", "1 for each reason that status gives");
-const PODS: Series = ("nebula_cluster_pods", "Pods that are wanted, ready or pending");
-const HOSTS: Series = ("nebula_cluster_hosts", "Storage hosts by their state in metad");
-const TO_MOVE: Series = (
-    "nebula_cluster_partitions_to_move",
-    "Partition copies that a drain or a balance has yet to move",
-);
-const SHORT: Series = (
-    "nebula_cluster_partitions_short_of_replicas",
-    "Partitions with fewer ONLINE copies than their replica factor",
-);
-const SKEW: Series = (
-    "nebula_cluster_leader_skew",
-    "The most partitions of one space that a host leads beyond its share",
-);
-const FAILED_JOBS: Series =
-    ("nebula_cluster_failed_jobs", "Spaces whose newest data job failed or is being tried again");
-const OPERATION_AGE: Series =
-    ("nebula_cluster_operation_age_seconds", "For how long Progressing has been True, or 0");
-const LAST_GOOD_BACKUP: Series = (
-    "nebula_backup_last_success_timestamp_seconds",
-    "When the newest good backup began, or 0 if there is none",
-);
-const BACKUP_FAILED: Series =
-    ("nebula_backup_last_failed", "Whether the newest backup that has ended has failed");
+const CONDITION: Series = Series {
+    name: "nebula_cluster_condition",
+    help: "Whether the condition of that type is True",
+    labels: &["type"],
+};
+const FINDING: Series = Series {
+    name: "nebula_cluster_finding",
+    help: "1 for each reason that status gives",
+    labels: &["reason", "severity"],
+};
+const PODS: Series = Series {
+    name: "nebula_cluster_pods",
+    help: "Pods that are wanted, ready or pending",
+    labels: &["component", "state"],
+};
+const HOSTS: Series = Series {
+    name: "nebula_cluster_hosts",
+    help: "Storage hosts by their state in metad",
+    labels: &["state"],
+};
+const TO_MOVE: Series = Series {
+    name: "nebula_cluster_partitions_to_move",
+    help: "Partition copies that a drain or a balance has yet to move",
+    labels: &[],
+};
+const SHORT: Series = Series {
+    name: "nebula_cluster_partitions_short_of_replicas",
+    help: "Partitions with fewer ONLINE copies than their replica factor",
+    labels: &[],
+};
+const SKEW: Series = Series {
+    name: "nebula_cluster_leader_skew",
+    help: "The most partitions of one space that a host leads beyond its share",
+    labels: &[],
+};
+const FAILED_JOBS: Series = Series {
+    name: "nebula_cluster_failed_jobs",
+    help: "Spaces whose newest data job failed or is being tried again",
+    labels: &[],
+};
+const OPERATION_AGE: Series = Series {
+    name: "nebula_cluster_operation_age_seconds",
+    help: "For how long Progressing has been True, or 0",
+    labels: &[],
+};
+const LAST_GOOD_BACKUP: Series = Series {
+    name: "nebula_backup_last_success_timestamp_seconds",
+    help: "When the newest good backup began, or 0 if there is none",
+    labels: &["schedule"],
+};
+const BACKUP_FAILED: Series = Series {
+    name: "nebula_backup_last_failed",
+    help: "Whether the newest backup that has ended has failed",
+    labels: &["schedule"],
+};
 
-/// A metric's name and help.
-type Series = (&'static str, &'static str);
-type Labels = Vec<(&'static str, Cow<'static, str>)>;
-type Samples = Vec<(Series, Labels, f64)>;
+/// Enough for the text of a healthy cluster's series.
+const BYTES_FOR_A_CLUSTER: usize = 3000;
+
+#[derive(Debug)]
+struct Series {
+    name: &'static str,
+    help: &'static str,
+    /// Besides the cluster's namespace and name.
+    labels: &'static [&'static str],
+}
+
+/// Kept small, because each cluster has over twenty.
+#[derive(Debug)]
+struct Sample {
+    series: &'static Series,
+    labels: [Option<Label>; 2],
+    value: f64,
+}
+
+type Label = Cow<'static, str>;
+type Samples = Vec<Sample>;
+
+impl Series {
+    fn sample(&'static self, labels: impl IntoIterator<Item = Label>, value: f64) -> Sample {
+        let mut labels = labels.into_iter();
+        Sample { series: self, labels: [labels.next(), labels.next()], value }
+    }
+}
 
 pub struct Metrics {
     /// The series of the operator itself.
@@ -75,7 +127,7 @@ pub struct Metrics {
     passes: Counter,
     errors: Counter,
     durations: Histogram,
-    meta_calls: Family<[(&'static str, Cow<'static, str>); 2], Counter>,
+    meta_calls: Family<[(&'static str, Label); 2], Counter>,
     leader: Gauge,
     clusters: Clusters,
     backups: Clusters,
@@ -151,6 +203,7 @@ impl Metrics {
                 &format!(" nebula_operator_{counter}_total "),
             );
         }
+        text.reserve(self.clusters.lock().len() * BYTES_FOR_A_CLUSTER);
         let _ = encode_registry(&mut text, &self.of_clusters);
         text
     }
@@ -185,10 +238,9 @@ impl Metrics {
         for ([namespace, cluster, schedule], record) in records(backups) {
             let last_good = record.last_good.map_or(0, Timestamp::as_second) as f64;
             let has_failed = record.last_ended.is_some_and(|(_, has_failed)| has_failed);
-            let labels = vec![("schedule", schedule.into())];
             all.entry((namespace, cluster)).or_default().extend([
-                (LAST_GOOD_BACKUP, labels.clone(), last_good),
-                (BACKUP_FAILED, labels, has_failed.into()),
+                LAST_GOOD_BACKUP.sample([schedule.clone().into()], last_good),
+                BACKUP_FAILED.sample([schedule.into()], has_failed.into()),
             ]);
         }
     }
@@ -216,22 +268,18 @@ fn of_status(status: &NebulaClusterStatus) -> Samples {
     let conditions = status
         .conditions
         .iter()
-        .map(|c| (CONDITION, vec![("type", c.kind.clone().into())], f64::from(c.status == "True")));
+        .map(|c| CONDITION.sample([c.kind.clone().into()], f64::from(c.status == "True")));
     let findings: std::collections::BTreeSet<_> =
         status.findings.iter().map(|f| (&f.reason, &f.severity)).collect();
     let findings = findings.into_iter().map(|(reason, severity)| {
-        (
-            FINDING,
-            vec![("reason", reason.clone().into()), ("severity", severity.clone().into())],
-            1.0,
-        )
+        FINDING.sample([reason.clone().into(), severity.clone().into()], 1.0)
     });
     let began = status
         .condition("Progressing")
         .filter(|c| c.status == "True")
         .and_then(|c| c.last_transition_time.as_ref());
     let age = began.map_or(0, |began| Timestamp::now().duration_since(began.0).as_secs().max(0));
-    conditions.chain(findings).chain([(OPERATION_AGE, Vec::new(), age as f64)]).collect()
+    conditions.chain(findings).chain([OPERATION_AGE.sample([], age as f64)]).collect()
 }
 
 fn of_pods(desired: &Desired, seen: &Observed) -> Samples {
@@ -243,11 +291,7 @@ fn of_pods(desired: &Desired, seen: &Observed) -> Samples {
         let ready = pods.values().filter(|pod| pod.is_up()).count();
         let pending = pods.values().filter(|pod| !pod.has_run && !pod.terminating).count();
         [("wanted", wanted), ("ready", ready), ("pending", pending)].map(|(state, count)| {
-            (
-                PODS,
-                vec![("component", component.name().into()), ("state", state.into())],
-                count as f64,
-            )
+            PODS.sample([component.name().into(), state.into()], count as f64)
         })
     };
     Component::ALL.into_iter().flat_map(of_component).collect()
@@ -257,7 +301,7 @@ fn of_catalogue(catalogue: &Catalogue, status: &NebulaClusterStatus) -> Samples 
     let hosts = ["online", "offline", "unregistered"].map(|state| {
         let hosts = status.storaged.hosts.iter();
         let count = hosts.filter(|host| host.state.eq_ignore_ascii_case(state)).count();
-        (HOSTS, vec![("state", state.into())], count as f64)
+        HOSTS.sample([state.into()], count as f64)
     });
     let (mut short, mut skew, mut failed) = (0, 0.0f64, 0);
     for space in &catalogue.spaces {
@@ -281,12 +325,12 @@ fn of_catalogue(catalogue: &Catalogue, status: &NebulaClusterStatus) -> Samples 
     }
     let to_move = status.storaged.movement.map_or(0, |movement| movement.left);
     let totals = [
-        (SHORT, short as f64),
-        (SKEW, skew),
-        (FAILED_JOBS, failed as f64),
-        (TO_MOVE, to_move.into()),
+        SHORT.sample([], short as f64),
+        SKEW.sample([], skew),
+        FAILED_JOBS.sample([], failed as f64),
+        TO_MOVE.sample([], to_move.into()),
     ];
-    hosts.into_iter().chain(totals.map(|(series, value)| (series, Vec::new(), value))).collect()
+    hosts.into_iter().chain(totals).collect()
 }
 
 impl Clusters {
@@ -302,16 +346,17 @@ impl Clusters {
 impl Collector for Clusters {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let clusters = self.lock();
-        for &series in self.series {
+        for series in self.series {
             let mut family =
-                encoder.encode_descriptor(series.0, series.1, None, MetricType::Gauge)?;
+                encoder.encode_descriptor(series.name, series.help, None, MetricType::Gauge)?;
             for ((namespace, name), samples) in clusters.iter() {
-                for (_, labels, value) in samples.iter().filter(|(of, ..)| *of == series) {
+                for sample in samples.iter().filter(|it| it.series.name == series.name) {
                     // The label is not called `cluster`, which many Prometheus setups use for the
                     // Kubernetes cluster.
                     let mut all = vec![("namespace", &**namespace), ("nebula_cluster", &**name)];
-                    all.extend(labels.iter().map(|(label, value)| (*label, &**value)));
-                    family.encode_family(&all)?.encode_gauge(value)?;
+                    let values = sample.labels.iter().flatten().map(Label::as_ref);
+                    all.extend(series.labels.iter().copied().zip(values));
+                    family.encode_family(&all)?.encode_gauge(&sample.value)?;
                 }
             }
         }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     desired::{ClaimTemplate, Layout},
-    names::{METADS_FLAG, annotation, is_data_template},
+    names::{METADS_FLAG, annotation, is_data_template, label, standard_labels},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +27,7 @@ pub struct Workload {
     /// The restart hash of the saved last good template.
     pub last_good: Option<String>,
     pub gated: bool,
+    /// What its selector has besides the standard labels. Only an adopted one has any.
     pub selector: SmallMap<String>,
     pub claims: Vec<ClaimTemplate>,
     pub thrift_port: Option<u16>,
@@ -69,6 +70,9 @@ impl Workload {
         let rollout_restart = annotation_of(&template, annotation::ROLLOUT_RESTART)
             .filter(|_| revision.startup_flags.is_some())
             .map(|time| format!("{time}/{generation}"));
+        let cluster = meta.labels.as_ref().and_then(|labels| labels.get(label::CLUSTER));
+        let standard = standard_labels(cluster.map_or("", String::as_str), component.name());
+        let selector = spec.selector.match_labels.clone().into_iter().flatten();
         Self {
             uid: meta.uid.clone().unwrap_or_default(),
             owner: owner(meta),
@@ -84,7 +88,7 @@ impl Workload {
                     .map(str::to_owned)
             }),
             gated: is_gated(spec.template.spec.as_ref()),
-            selector: spec.selector.match_labels.clone().into_iter().flatten().collect(),
+            selector: selector.filter(|(key, value)| standard.get(key) != Some(value)).collect(),
             claims: claims.collect(),
             official_daemon: official
                 .zip(daemon)

@@ -229,7 +229,7 @@ pub const MUTATIONS: &[Mutation] = &[
         rule: HonestReady,
         effect: "Stays Available with no graphd while the spec is invalid",
         file: "report/unreadable.rs",
-        guard: "if «!graphd.pods.values().any(Pod::is_up)»",
+        guard: "if «!graphd.pods.values().any(|pod| pod.is_up())»",
         instead: "false",
     },
     Mutation {

@@ -99,7 +99,6 @@ impl World {
                     owner: owner(),
                     generation: 1,
                     replicas: *replicas,
-                    selector: desired.names.labels(component.name()).into_iter().collect(),
                     claims: desired.components[*component].claims.clone(),
                     thrift_port: Some(desired.spec.thrift_port(*component)),
                     data_path: flags::data_path(&desired.spec, *component),
