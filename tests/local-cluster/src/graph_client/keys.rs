@@ -21,7 +21,7 @@ pub(super) enum Store {
 }
 
 impl Keys {
-    /// Keys that begin with this have values of [`Self::LARGE_BYTES`], which do not compress.
+    /// Keys that begin with this have values of [`Self::LARGE_BYTES`] random letters and digits.
     pub const LARGE: &str = "large";
     /// The size of a large value.
     pub const LARGE_BYTES: usize = 16 << 10;
