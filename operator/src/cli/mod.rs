@@ -66,10 +66,15 @@ pub fn all_definitions() -> Vec<serde_json::Value> {
     [nebula_crds::definition()].into_iter().chain(others).collect()
 }
 
-/// One thread is enough, because passes mostly wait. It also saves memory: the allocator keeps an
-/// arena for each thread.
+/// One thread is enough, because passes mostly wait. It also saves memory: the allocator keeps a
+/// heap for each thread.
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime
+        .enable_all()
+        .on_thread_park(crate::controller::let_events_gather)
+        .build()?
+        .block_on(work)
 }
 
 /// A reader that stops early, such as `head`, is no error.

@@ -1,6 +1,7 @@
 //! Serves `/metrics`, `/healthz` and `/readyz`, on standbys too.
 
 use std::{
+    convert::Infallible,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::{
         Arc,
@@ -11,9 +12,11 @@ use std::{
 use anyhow::Context;
 use axum::{
     Router,
+    body::Body,
     http::{StatusCode, header},
     routing::get,
 };
+use futures::stream;
 use tokio::net::TcpListener;
 
 use super::{Metrics, Options};
@@ -40,7 +43,8 @@ pub(super) async fn bind(options: &Options, metrics: Arc<Metrics>) -> anyhow::Re
     let probes =
         Router::new().route("/healthz", get(|| async { "ok\n" })).route("/readyz", get(readiness));
     let scrape = move || async move {
-        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.text())
+        let body = Body::from_stream(stream::iter(metrics.texts().map(Ok::<_, Infallible>)));
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], body)
     };
     serve(options.probe_address, "--health-probe-bind-address", probes).await?;
     serve(

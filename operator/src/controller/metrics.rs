@@ -1,12 +1,6 @@
 //! What `/metrics` serves.
 
-use std::{
-    borrow::Cow,
-    collections::BTreeMap,
-    fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use nebula_crds::{Component, NebulaClusterStatus};
@@ -15,10 +9,8 @@ use nebula_meta_client::{
     proto::{JobKind, JobState},
 };
 use prometheus_client::{
-    collector::Collector,
-    encoding::{DescriptorEncoder, text::encode_registry},
+    encoding::text::encode_registry,
     metrics::{
-        MetricType,
         counter::Counter,
         family::Family,
         gauge::Gauge,
@@ -27,7 +19,10 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use super::backup_summary::{Summary, records};
+use super::{
+    backup_summary::{Summary, records},
+    samples::{Clusters, Label, Samples, Series},
+};
 use crate::{
     desired::Desired,
     facts::{Catalogue, Observed},
@@ -90,40 +85,9 @@ const BACKUP_FAILED: Series = Series {
     labels: &["schedule"],
 };
 
-/// Enough for the text of a healthy cluster's series.
-const BYTES_FOR_A_CLUSTER: usize = 3000;
-
-#[derive(Debug)]
-struct Series {
-    name: &'static str,
-    help: &'static str,
-    /// Besides the cluster's namespace and name.
-    labels: &'static [&'static str],
-}
-
-/// Kept small, because each cluster has over twenty.
-#[derive(Debug)]
-struct Sample {
-    series: &'static Series,
-    labels: [Option<Label>; 2],
-    value: f64,
-}
-
-type Label = Cow<'static, str>;
-type Samples = Vec<Sample>;
-
-impl Series {
-    fn sample(&'static self, labels: impl IntoIterator<Item = Label>, value: f64) -> Sample {
-        let mut labels = labels.into_iter();
-        Sample { series: self, labels: [labels.next(), labels.next()], value }
-    }
-}
-
 pub struct Metrics {
     /// The series of the operator itself.
     registry: Registry,
-    /// The series of the clusters, whose text can take megabytes.
-    of_clusters: Registry,
     passes: Counter,
     errors: Counter,
     durations: Histogram,
@@ -133,18 +97,10 @@ pub struct Metrics {
     backups: Clusters,
 }
 
-/// Each cluster's samples are replaced whole, so a series disappears when its finding or host does.
-#[derive(Clone, Debug)]
-struct Clusters {
-    series: &'static [Series],
-    samples: Arc<Mutex<BTreeMap<Key, Samples>>>,
-}
-
 impl Default for Metrics {
     fn default() -> Self {
         let mut metrics = Self {
             registry: Registry::default(),
-            of_clusters: Registry::default(),
             passes: Counter::default(),
             errors: Counter::default(),
             durations: Histogram::new(exponential_buckets(0.001, 4.0, 9)),
@@ -163,8 +119,6 @@ impl Default for Metrics {
             ]),
             backups: Clusters::of(&[LAST_GOOD_BACKUP, BACKUP_FAILED]),
         };
-        metrics.of_clusters.register_collector(Box::new(metrics.clusters.clone()));
-        metrics.of_clusters.register_collector(Box::new(metrics.backups.clone()));
         let registry = metrics.registry.sub_registry_with_prefix("nebula_operator");
         registry.register("reconciles", "Passes over a cluster", metrics.passes.clone());
         registry.register(
@@ -193,7 +147,7 @@ impl Default for Metrics {
 
 impl Metrics {
     /// In Prometheus' own text format, which names a counter's family with its `_total`.
-    pub fn text(&self) -> String {
+    pub(super) fn texts(&self) -> impl Iterator<Item = String> + use<> {
         let mut text = String::new();
         // Writing to a String cannot fail.
         let _ = encode_registry(&mut text, &self.registry);
@@ -203,9 +157,7 @@ impl Metrics {
                 &format!(" nebula_operator_{counter}_total "),
             );
         }
-        text.reserve(self.clusters.lock().len() * BYTES_FOR_A_CLUSTER);
-        let _ = encode_registry(&mut text, &self.of_clusters);
-        text
+        [text].into_iter().chain(self.clusters.texts()).chain(self.backups.texts())
     }
 
     pub(super) fn set_leader(&self) {
@@ -331,35 +283,4 @@ fn of_catalogue(catalogue: &Catalogue, status: &NebulaClusterStatus) -> Samples 
         TO_MOVE.sample([], to_move.into()),
     ];
     hosts.into_iter().chain(totals).collect()
-}
-
-impl Clusters {
-    fn of(series: &'static [Series]) -> Self {
-        Self { series, samples: Arc::default() }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Key, Samples>> {
-        self.samples.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Collector for Clusters {
-    fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let clusters = self.lock();
-        for series in self.series {
-            let mut family =
-                encoder.encode_descriptor(series.name, series.help, None, MetricType::Gauge)?;
-            for ((namespace, name), samples) in clusters.iter() {
-                for sample in samples.iter().filter(|it| it.series.name == series.name) {
-                    // The label is not called `cluster`, which many Prometheus setups use for the
-                    // Kubernetes cluster.
-                    let mut all = vec![("namespace", &**namespace), ("nebula_cluster", &**name)];
-                    let values = sample.labels.iter().flatten().map(Label::as_ref);
-                    all.extend(series.labels.iter().copied().zip(values));
-                    family.encode_family(&all)?.encode_gauge(&sample.value)?;
-                }
-            }
-        }
-        Ok(())
-    }
 }

@@ -8,8 +8,10 @@ pub mod election;
 mod endpoints;
 mod events;
 pub mod metrics;
+mod new_clusters;
 mod optional;
 mod pace;
+mod samples;
 mod watches;
 mod worker;
 
@@ -19,6 +21,7 @@ use anyhow::Context;
 use election::{Election, Leadership};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroupList;
 use metrics::Metrics;
+pub use new_clusters::let_events_gather;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{

@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use nebula_crds::{Component, NebulaClusterSpec};
 
-use crate::{live::Settled, pass::Outcome, plan::Action};
+use super::new_clusters::FEW;
+use crate::{pass::Outcome, plan::Action};
 
 /// While objects keep changing, as when pods start, a small cluster's passes are this far apart.
 const USUAL_INTERVAL: Duration = Duration::from_millis(500);
@@ -16,33 +17,26 @@ const WITHOUT_METAD: Duration = Duration::from_secs(10);
 /// Into how many groups the polls of all clusters are gathered.
 const POLL_GROUPS: u32 = 10;
 
-/// The least time between two passes that changed objects start.
-pub(super) fn between_passes(spec: &NebulaClusterSpec) -> Duration {
+/// The least time between two passes that changed objects start. The more clusters are created
+/// together, the longer each waits for its pods, and the more of its passes would find nothing to do.
+pub(super) fn between_passes(spec: &NebulaClusterSpec, new_clusters: u32) -> Duration {
     let pods = Component::ALL.map(|it| spec.replicas(it)).into_iter().fold(0, u32::saturating_add);
-    let usual = (spec.storage_heartbeat() / 20).min(USUAL_INTERVAL);
-    usual * pods.div_ceil(PODS_IN_AN_INTERVAL).clamp(1, MOST_INTERVALS)
+    let intervals = pods.div_ceil(PODS_IN_AN_INTERVAL).max(new_clusters.div_ceil(FEW));
+    (spec.storage_heartbeat() / 20).min(USUAL_INTERVAL) * intervals.clamp(1, MOST_INTERVALS)
 }
 
-/// When to look again, if no watch says so sooner.
-pub(super) fn until_next_look(outcome: &Outcome) -> Duration {
+/// When to look again, if no watch says so sooner. To save work it may be later than the pass asked.
+pub(super) fn until_next_look(outcome: &Outcome, new_clusters: u32) -> Duration {
     let Outcome { desired, seen, plan, done, next, .. } = outcome;
     let mut metads = seen.objects.components[Component::Metad].pods.values();
+    // Each round of registrations lists every pod, so a large cluster gathers more hosts for one.
+    let has_registered = done.iter().any(|action| matches!(action, Action::RegisterHost { .. }));
     if plan.steps.is_empty() && !metads.any(|pod| pod.has_run) {
         desired.spec.storage_heartbeat().min(WITHOUT_METAD).max(*next)
-    } else if done.iter().any(|action| matches!(action, Action::RegisterHost { .. })) {
-        // Each round of registrations lists every pod, so a large cluster gathers more hosts for one.
-        between_passes(&desired.spec).saturating_sub(USUAL_INTERVAL).max(*next)
+    } else if has_registered || new_clusters > FEW {
+        between_passes(&desired.spec, new_clusters).saturating_sub(USUAL_INTERVAL).max(*next)
     } else {
         *next
-    }
-}
-
-/// For how long polls may stand in for passes. If the planner is timing something, passes grow rarer
-/// as the cluster stays the same, so a wait that began with the last change ends at most twice as late.
-pub(super) fn until_whole_pass(settled: Option<&Settled>, unchanged_for: Duration) -> Duration {
-    match settled.is_some_and(Settled::awaits_no_timer) {
-        true => Settled::LONGEST,
-        false => unchanged_for.min(Settled::LONGEST),
     }
 }
 
@@ -61,7 +55,25 @@ fn until_poll_at(now: Duration, every: Duration) -> Duration {
 mod tests {
     use std::collections::BTreeSet;
 
+    use serde_json::json;
+
     use super::*;
+
+    #[test]
+    fn passes_are_rarer_with_more_pods_or_new_clusters_but_at_most_five_seconds_apart() {
+        for (hosts, new_clusters, millis) in [
+            (3, 0, 500),
+            (3, 20, 500),
+            (3, 21, 1000),
+            (100, 21, 1500),
+            (3, 2000, 5000),
+            (10_000, 0, 5000),
+        ] {
+            let spec = json!({ "metad": {}, "graphd": {}, "storaged": { "replicas": hosts } });
+            let interval = between_passes(&serde_json::from_value(spec).unwrap(), new_clusters);
+            assert_eq!(interval.as_millis(), millis, "{hosts} hosts, {new_clusters} new clusters");
+        }
+    }
 
     #[test]
     fn polls_share_their_moments_and_are_never_late() {

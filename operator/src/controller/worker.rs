@@ -17,7 +17,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{Metrics, events, pace};
+use super::{Metrics, events, new_clusters::Counted, pace};
 use crate::{
     desired::Desired,
     live::{Halt, Session, Settled, Shared, api::ApiError, cache::Key},
@@ -63,6 +63,7 @@ struct Passes {
     conflicts: u32,
     /// The least time between two passes that are started by changed objects.
     least_interval: Duration,
+    as_new_cluster: Counted,
     /// The other shard that acts on the cluster, if one does.
     yields_to: Option<String>,
     /// Set if the last pass left nothing to do.
@@ -96,6 +97,7 @@ impl Worker {
             retry: FIRST_RETRY,
             conflicts: 0,
             least_interval: DEBOUNCE,
+            as_new_cluster: Counted::default(),
             yields_to: None,
             settled: None,
         };
@@ -156,8 +158,8 @@ impl Passes {
                 timeout(self.least_interval.saturating_sub(started.elapsed()), edited).await.ok();
                 sleep(DEBOUNCE).await;
             };
-            let pass_due =
-                started + pace::until_whole_pass(settled.as_deref(), started - changed_at);
+            let polls_last = settled.as_ref().map(|it| it.until_whole_pass(started - changed_at));
+            let pass_due = started + polls_last.unwrap_or_default();
             let has_changed = tokio::select! {
                 () = change => true,
                 has_changed = self.poll(settled, next, pass_due) => has_changed,
@@ -204,7 +206,7 @@ impl Passes {
                     "the shard {other} acts on it, so this one does not"
                 );
                 self.metrics.add_cluster(&self.key);
-                self.memory = pass::Memory::default();
+                (self.memory, self.as_new_cluster) = Default::default();
             }
             None => tracing::info!("this shard acts on it now"),
         }
@@ -226,14 +228,15 @@ impl Passes {
         done.iter().for_each(|(_, action)| tracing::info!("{action}"));
         events::publish_actions(&self.shared, &*self.session.cluster()?, &done).await;
         let outcome = outcome?;
-        self.least_interval = pace::between_passes(&outcome.desired.spec);
+        let new_clusters = self.as_new_cluster.update(&outcome.status);
+        self.least_interval = pace::between_passes(&outcome.desired.spec, new_clusters);
         self.metrics.set_cluster(
             &self.key,
             &outcome.status,
             Some((&outcome.desired, &outcome.seen)),
         );
         self.announce_findings(&outcome.status.findings).await?;
-        let next = pace::until_next_look(&outcome);
+        let next = pace::until_next_look(&outcome, new_clusters);
         self.settled = self.session.settled(outcome).map(Box::new);
         Ok(next)
     }
@@ -259,6 +262,7 @@ impl Passes {
         if status != cluster.status || *reason == Reason::StaleCrd {
             self.session.write_status(&status).await?;
         }
+        self.as_new_cluster.update(&status);
         self.metrics.set_cluster(&self.key, &status, None);
         self.announce_findings(&status.findings).await?;
         // A spec changes only by an edit, which the watch reports. Secrets are not watched.

@@ -112,10 +112,16 @@ impl Api {
         Self { client, in_flight: turns(), rendered: turns() }
     }
 
-    /// Is held from rendering an object until it is written. When many clusters are created at once,
-    /// their objects would otherwise all wait in memory for the API server.
-    pub async fn turn_to_render(&self) -> Result<impl Sized, ApiError> {
-        timeout(DEADLINE, self.rendered.acquire()).await.map_err(ApiError::late)
+    /// Runs `write`, which renders an object and sends it, a few at a time. When many clusters are
+    /// created at once, their objects would otherwise all wait in memory for the API server.
+    ///
+    /// One deadline covers the wait and the write, so that no write comes long after its reads.
+    pub async fn in_turn<T>(&self, write: impl Future<Output = T>) -> Result<T, ApiError> {
+        let write = async {
+            let _turn = self.rendered.acquire().await;
+            write.await
+        };
+        timeout(DEADLINE, write).await.map_err(ApiError::late)
     }
 
     pub async fn get(&self, path: &str) -> Result<Answer, ApiError> {
@@ -242,4 +248,31 @@ fn retry_after(headers: &HeaderMap) -> Duration {
 fn message_in(refusal: String) -> String {
     let status = serde_json::from_str::<Value>(&refusal).unwrap_or_default();
     status["message"].as_str().unwrap_or(refusal.trim()).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use futures::future::join_all;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_that_waits_for_its_turn_has_no_later_deadline() {
+        // Nothing is sent to this address.
+        let config = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
+        let api = Api::new(config.try_into().unwrap());
+        let (start, begun) = (Instant::now(), Cell::new(0));
+        let write = || async {
+            begun.set(begun.get() + 1);
+            sleep(DEADLINE * 2 / 3).await;
+        };
+        let outcomes = join_all((0..=MOST_IN_FLIGHT).map(|_| api.in_turn(write()))).await;
+
+        let written = outcomes.iter().filter(|it| it.is_ok()).count();
+        assert_eq!((begun.get(), written), (MOST_IN_FLIGHT + 1, MOST_IN_FLIGHT));
+        assert_eq!(start.elapsed(), DEADLINE);
+    }
 }

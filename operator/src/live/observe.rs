@@ -182,17 +182,19 @@ impl World for Session {
         seen: &Observed,
         action: &Action,
     ) -> Result<(), Failure> {
-        let _turn = match action {
+        let write = async {
+            if !(self.shared.may_write)() {
+                return Err(Failure::Outdated);
+            }
+            Box::pin(self.take(desired, seen, action)).await
+        };
+        match action {
             Action::WriteObject { .. }
             | Action::WriteBudget { .. }
             | Action::WriteFlagFiles { .. }
-            | Action::CreateWorkload { .. } => Some(self.shared.api.turn_to_render().await?),
-            _ => None,
-        };
-        if !(self.shared.may_write)() {
-            return Err(Failure::Outdated);
+            | Action::CreateWorkload { .. } => self.shared.api.in_turn(write).await?,
+            _ => write.await,
         }
-        Box::pin(self.take(desired, seen, action)).await
     }
 
     async fn write_status(&self, status: &NebulaClusterStatus) -> Result<(), Halt> {

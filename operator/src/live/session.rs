@@ -140,10 +140,12 @@ impl Session {
         value: Value,
     ) -> Result<(), Halt> {
         self.shared.check_lease()?;
-        let patch = json!([
+        let mut patch = json!([
             { "op": "replace", "path": "/metadata/resourceVersion", "value": self.cluster()?.metadata.resource_version },
-            { "op": "add", "path": path, "value": value },
+            { "op": "add", "path": path },
         ]);
+        // `json!` would copy it.
+        patch[1]["value"] = value;
         let answer = self
             .shared
             .api

@@ -25,6 +25,9 @@ use crate::{
 const SPACES_IN_A_POLL: usize = 4;
 /// After this a pass runs, so that a metad that hangs is in status no later than without polls.
 const POLL_DEADLINE: Duration = Duration::from_secs(2);
+/// A whole pass runs at least this often, for what polls do not see, such as zones that were edited
+/// by hand.
+const LONGEST: Duration = Duration::from_mins(10);
 
 /// What the last pass read that no watch covers.
 pub struct Settled {
@@ -36,17 +39,16 @@ pub struct Settled {
     jobs: VecDeque<(i32, u64)>,
     flags: Option<BTreeMap<(Component, u32), Flags>>,
     accounts: Option<AccountFacts>,
-    awaits_no_timer: bool,
+    /// Whether time alone would change the plan before the next whole pass.
+    awaits_timer: bool,
 }
 
 impl Settled {
-    /// A whole pass runs at least this often, for what polls do not see, such as zones that were
-    /// edited by hand.
-    pub const LONGEST: Duration = Duration::from_mins(10);
-
-    /// Whether time alone would change nothing for [`Self::LONGEST`].
-    pub fn awaits_no_timer(&self) -> bool {
-        self.awaits_no_timer
+    /// For how long polls may stand in for passes. If the planner is timing something, passes grow
+    /// rarer as the cluster stays the same, so a wait that began with the last change ends at most
+    /// twice as late.
+    pub fn until_whole_pass(&self, unchanged_for: Duration) -> Duration {
+        if self.awaits_timer { unchanged_for.min(LONGEST) } else { LONGEST }
     }
 }
 
@@ -76,7 +78,7 @@ impl Session {
             jobs: digests.jobs.into_iter().collect(),
             flags: seen.read.contains(&Need::Flags).then(|| seen.extra.flags.clone()),
             accounts: seen.read.contains(&Need::Accounts).then(|| seen.extra.accounts.clone()),
-            awaits_no_timer: outcome.holds_for(Settled::LONGEST),
+            awaits_timer: !outcome.holds_for(LONGEST),
         })
     }
 

@@ -12,8 +12,7 @@ use super::{
 };
 use crate::{
     desired::{ClaimTemplate, Desired, RunAs, digest, flags, text},
-    facts::SmallMap,
-    facts::{Demand, Workload},
+    facts::{Demand, SmallMap, Workload},
     names::{HOME, LOAD_GATE, METADS_FLAG, ZONE_GATE, annotation, flag_file},
 };
 

@@ -21,8 +21,9 @@ use crate::{
 
 /// The data claim of the next member, unless it is being deleted.
 fn new_claim<'a>(cluster: &Cluster<'a>) -> Option<(&'a String, &'a Claim)> {
+    let data = data_template(Metad, 0);
     let mut claims = cluster.objects(Metad).claims_of(cluster.wanted(Metad));
-    claims.find(|(template, claim)| **template == data_template(Metad, 0) && !claim.terminating)
+    claims.find(|(template, claim)| **template == data && !claim.terminating)
 }
 
 fn has_copy(cluster: &Cluster<'_>) -> bool {
