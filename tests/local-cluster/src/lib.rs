@@ -34,6 +34,7 @@ pub use control_plane::{ADMIN_USER, ApiRequest, OPERATOR_USER, service_account_u
 pub use graph_client::{
     GraphClient, HostRow, JobRow, Keys, QueryService, Retries, Session, Traffic, TrafficReport,
 };
+pub use kubelet::light::PODS_ON_A_NODE;
 pub use metrics_api::{MetricsApi, MetricsFault};
 pub use nodes::{NodeSpec, ZONE_LABEL};
 pub use quick_flags::quick_flags;

@@ -184,13 +184,15 @@ impl Cluster {
         format!("{}-{component}-{ordinal}", self.name)
     }
 
+    /// A pod's name in cluster DNS.
+    pub fn dns_name(&self, component: Component, ordinal: u32) -> String {
+        let (pod, Self { name, namespace, .. }) = (self.pod_name(component, ordinal), self);
+        format!("{pod}.{name}-{component}-headless.{namespace}.svc.cluster.local")
+    }
+
     /// The identity of a storaged.
     pub fn host(&self, ordinal: u32) -> Addr {
-        let pod = self.pod_name(Component::Storaged, ordinal);
-        Addr::new(
-            format!("{pod}.{}-storaged-headless.{}.svc.cluster.local", self.name, self.namespace),
-            9779,
-        )
+        Addr::new(self.dns_name(Component::Storaged, ordinal), 9779)
     }
 
     /// A component's pods, by ordinal.

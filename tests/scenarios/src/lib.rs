@@ -12,7 +12,7 @@ mod transfer;
 
 pub use bucket::{Bucket, ServerTls};
 pub use cluster::{Cluster, is_up};
-pub use manifest::{Manifest, merge, openshift_crd};
+pub use manifest::{Manifest, merge, openshift_crd, schemaless_crd};
 pub use outcome::MetaWrite;
 pub use programs::cargo_build;
 pub use real::{Data, RealCluster};

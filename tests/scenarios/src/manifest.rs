@@ -97,15 +97,22 @@ impl Manifest {
 
 /// A CRD in the API group by which the operator and its chart recognise OpenShift.
 pub fn openshift_crd() -> Value {
-    let schema = json!({ "openAPIV3Schema": { "type": "object" } });
+    let plural = "securitycontextconstraints";
+    schemaless_crd("security.openshift.io", "SecurityContextConstraints", plural)
+}
+
+/// Stands in for the CRD of another project. Its objects are namespaced, and may hold anything.
+pub fn schemaless_crd(group: &str, kind: &str, plural: &str) -> Value {
+    let anything = json!({ "type": "object", "x-kubernetes-preserve-unknown-fields": true });
+    let schema = json!({ "openAPIV3Schema": anything });
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": { "name": "securitycontextconstraints.security.openshift.io" },
+        "metadata": { "name": format!("{plural}.{group}") },
         "spec": {
-            "group": "security.openshift.io",
-            "scope": "Cluster",
-            "names": { "kind": "SecurityContextConstraints", "plural": "securitycontextconstraints" },
+            "group": group,
+            "scope": "Namespaced",
+            "names": { "kind": kind, "plural": plural },
             "versions": [{ "name": "v1", "served": true, "storage": true, "schema": schema }],
         },
     })

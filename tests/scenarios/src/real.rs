@@ -96,20 +96,13 @@ impl RealCluster {
         self.reasons.lock().unwrap().contains(reason)
     }
 
-    /// A pod's name in cluster DNS.
-    pub fn dns_name(&self, component: Component, ordinal: u32) -> String {
-        let Cluster { name, namespace, .. } = &self.cluster;
-        let pod = self.cluster.pod_name(component, ordinal);
-        format!("{pod}.{name}-{component}-headless.{namespace}.svc.cluster.local")
-    }
-
     /// The operator's own meta client, for the pods as they are now.
     pub async fn meta_admin(&self) -> Result<Client> {
         let address = |pod: Pod| pod.status?.pod_ip?.parse::<IpAddr>().ok();
         let (mut addresses, mut metads) = (BTreeMap::new(), Vec::new());
         for component in Component::ALL {
             for (ordinal, pod) in self.cluster.pods(component).await? {
-                let name = self.dns_name(component, ordinal);
+                let name = self.cluster.dns_name(component, ordinal);
                 metads.extend((component == Metad).then(|| Host::new(&name, 9559)));
                 addresses.extend(address(pod).map(|address| (name, address)));
             }

@@ -80,8 +80,7 @@ impl Stage {
 
     /// Like [`Self::without_operator`], with the other CRDs too.
     pub async fn with_all_crds() -> Result<Self> {
-        let crds: Vec<_> = serde_json::from_value(nebula_operator::cli::all_definitions().into())?;
-        Self::on(LocalCluster::start_with_crds(&crds).await?).await
+        Self::on(LocalCluster::start_with_crds(&Self::all_crds()?).await?).await
     }
 
     /// A stage with no node and no operator yet.
@@ -92,6 +91,11 @@ impl Stage {
     /// The NebulaCluster CRD.
     pub fn crd() -> Result<CustomResourceDefinition> {
         Ok(serde_json::from_value(nebula_crds::definition())?)
+    }
+
+    /// With these, every controller of the operator runs.
+    pub fn all_crds() -> Result<Vec<CustomResourceDefinition>> {
+        Ok(serde_json::from_value(nebula_operator::cli::all_definitions().into())?)
     }
 
     /// Grants the operator its shipped rights on a cluster that has the CRD.

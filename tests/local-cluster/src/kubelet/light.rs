@@ -30,7 +30,7 @@ use crate::{DEFAULT_STORAGE_CLASS, lock};
 
 const SETS_AT_ONCE: usize = 16;
 /// Pods fill `node-0`, then `node-1`, and so on.
-const PODS_ON_A_NODE: usize = 100;
+pub const PODS_ON_A_NODE: usize = 100;
 
 pub(crate) struct LightNodes {
     pub(crate) client: Client,

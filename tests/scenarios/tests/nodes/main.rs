@@ -15,7 +15,10 @@ mod install;
 mod members;
 mod node_loss;
 mod operator_images;
+mod pages;
+mod production;
 mod restarts;
+mod runbook;
 mod scaling;
 mod site;
 mod tasks;
@@ -32,7 +35,7 @@ use crate::site::Site;
 
 type Story = fn(&mut Site) -> LocalBoxFuture<'_, Result<()>>;
 
-const STORIES: [(&str, Story); 13] = [
+const STORIES: [(&str, Story); 15] = [
     ("readme", |site| install::the_readme_works_as_written(site).boxed_local()),
     ("upgrade", |site| install::an_upgrade_restarts_no_pod(site).boxed_local()),
     ("scaling-plain", |site| scaling::past_the_room_and_back(site, &[]).boxed_local()),
@@ -43,6 +46,8 @@ const STORIES: [(&str, Story); 13] = [
     ("backups", |site| backups::a_lost_namespace_is_restored_elsewhere(site).boxed_local()),
     ("tasks-pods", |site| tasks::those_on_pods_work_as_written(site).boxed_local()),
     ("tasks-data", |site| tasks::those_on_data_work_as_written(site).boxed_local()),
+    ("production", |site| production::the_checklist_works_as_written(site).boxed_local()),
+    ("runbook", |site| runbook::its_commands_work_as_written(site).boxed_local()),
     ("metads", |site| members::one_metad_becomes_five_and_one_again(site).boxed_local()),
     ("new-class", |site| members::a_whole_cluster_moves_to_another_class(site).boxed_local()),
     ("node-loss", |site| node_loss::one_node_returns_and_one_does_not(site).boxed_local()),
@@ -70,7 +75,7 @@ async fn main() -> Result<ExitCode> {
         let _in_use = images.prepare()?;
         // That target brings the plugin with it.
         cargo_build(["--workspace", "--test=commands"])?;
-        if is_chosen("backups") {
+        if ["backups", "tasks-data", "production"].into_iter().any(is_chosen) {
             Bucket::program()?;
         }
         if is_chosen("upgrade") {

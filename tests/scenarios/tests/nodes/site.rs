@@ -53,6 +53,7 @@ impl Site {
         let built =
             std::env::current_exe()?.ancestors().nth(2).context("no target folder")?.to_owned();
         symlink(built.join("plugin-under-test"), programs.join("kubectl-nebula"))?;
+        symlink(built.join("operator-under-test"), programs.join("nebula-operator"))?;
         symlink(tools.helm, programs.join("helm"))?;
         Ok(Self { nodes, namespace: String::new(), images })
     }

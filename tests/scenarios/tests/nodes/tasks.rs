@@ -9,18 +9,19 @@ use serde_json::json;
 
 use crate::{
     clients::{connect, fill},
-    operator_images::workspace,
+    pages,
     site::{Site, claim, manifest},
 };
 
 /// A page, and what its commands must print.
 type Task = (&'static str, &'static [&'static str]);
 
-const ON_PODS: [Task; 4] = [
+const ON_PODS: [Task; 5] = [
     ("scaling", &["unregister nebula-storaged-[3-4]", "nebula scaled"]),
     ("updates", &["restart nebula-storaged-1", "default/nebula is Ready"]),
     ("configuration", &["nebula patched"]),
     ("node-maintenance", &["pod/nebula-storaged-0 evicted", "uncordoned"]),
+    ("replacing-members", &["nebula patched\n", "condition met"]),
 ];
 const ON_DATA: [Task; 5] = [
     ("volumes", &["200Gi"]),
@@ -73,44 +74,13 @@ async fn follow_pages(site: &mut Site, tasks: &[Task], endpoint: &str) -> Result
 }
 
 async fn follow(site: &Site, page: &str, words: &[&str], endpoint: &str) -> Result<()> {
-    let text = fs::read_to_string(workspace().join(format!("docs/{page}.md")))?;
-    // The store is ours, in place of the one at Amazon that the page shows.
-    let (bucket, access_key, secret_key) = (Bucket::NAME, Bucket::ACCESS_KEY, Bucket::SECRET_KEY);
-    let text = text
-        .replace("my-backups/graph --region eu-west-1", &format!("{bucket} --endpoint {endpoint}"))
-        .replace(
-            "my-backups/graph, region: eu-west-1",
-            &format!("{bucket}, endpoint: '{endpoint}'"),
-        );
-    ensure!(!text.contains("my-backups"), "the page names a store in a new way");
-
+    let text = pages::with_our_store(&pages::read(&format!("docs/{page}.md"))?, endpoint)?;
     // A manifest whose first line is a comment is a file of that name.
     let folder = tempfile::tempdir()?;
-    for manifest in blocks(&text, "yaml") {
+    for manifest in pages::blocks(&text, "yaml") {
         if let Some((name, _)) = manifest.strip_prefix("# ").and_then(|it| it.split_once('\n')) {
             fs::write(folder.path().join(name), manifest)?;
         }
     }
-    // Nobody is here to answer the plugin's question, or to end a wait that would last for hours.
-    let commands = blocks(&text, "sh").map(|block| format!("{block}\n")).collect::<String>();
-    let commands = commands.replace(" --wait\n", " --wait --yes\n");
-    ensure!(!commands.is_empty(), "the page has no commands");
-    fs::write(folder.path().join("page.sh"), commands)?;
-    let output = site
-        .run(&format!(
-            "cd '{}'; ACCESS_KEY='{access_key}' SECRET_KEY='{secret_key}' timeout 10m bash -e page.sh",
-            folder.path().display()
-        ))
-        .await?;
-    println!("{output}");
-    for word in words {
-        ensure!(output.contains(word), "nothing printed `{word}`");
-    }
-    Ok(())
-}
-
-/// The code blocks of one language, except for those indented in a list.
-fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
-    let fenced = page.split("\n```").skip(1).step_by(2);
-    fenced.filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+    pages::run(site, &text, folder.path(), words).await
 }

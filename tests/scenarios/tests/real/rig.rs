@@ -49,7 +49,7 @@ impl Rig {
     }
 
     pub(crate) fn host(&self, ordinal: u32) -> Host {
-        Host::new(self.dns_name(Storaged, ordinal), 9779)
+        Host::new(self.cluster.dns_name(Storaged, ordinal), 9779)
     }
 
     pub(crate) fn http(&self, component: Component, ordinal: u32) -> Option<HttpEndpoint> {
@@ -58,7 +58,7 @@ impl Rig {
             Storaged => 19779,
             Component::Graphd => 19669,
         };
-        Some(HttpEndpoint { name: self.dns_name(component, ordinal), port })
+        Some(HttpEndpoint { name: self.cluster.dns_name(component, ordinal), port })
     }
 
     pub(crate) async fn topology(&self) -> Result<Topology> {

@@ -20,7 +20,7 @@ pub(crate) async fn run(rig: &Rig<'_>, figures: &mut Figures) -> Result<()> {
     let mark = rig.mark()?;
     tokio::time::sleep(QUIET).await;
     let cost = rig.cost_since(&mark)?;
-    figures.add(format!("{name}: CPU (% of a core)"), cost.cpu_seconds / cost.seconds * 100.0);
+    figures.add(format!("{name}: CPU (% of a core)"), cost.percent_of_a_core());
     latency::measure(rig, &[&cluster], &name, figures).await?;
     figures.add(format!("{name}: peak memory (MiB)"), rig.peak_mebibytes()?);
     Ok(())

@@ -58,7 +58,7 @@ pub(crate) async fn run(rig: &mut Rig<'_>, size: usize, figures: &mut Figures) -
     let cost = rig.cost_since(&mark)?;
     let settled = format!("{size} settled clusters");
     figures.add(format!("{settled}: API requests in 2 minutes"), cost.requests.len() as f64);
-    figures.add(format!("{settled}: CPU (% of a core)"), cost.cpu_seconds / cost.seconds * 100.0);
+    figures.add(format!("{settled}: CPU (% of a core)"), cost.percent_of_a_core());
     figures.add(format!("{settled}: CPU of a bare loop of calls (% of a core)"), floor * 100.0);
     figures.add(format!("{settled}: peak memory (MiB)"), rig.peak_mebibytes()?);
 
@@ -80,7 +80,10 @@ pub(crate) async fn run(rig: &mut Rig<'_>, size: usize, figures: &mut Figures) -
     let (edited, others): (Vec<_>, Vec<_>) =
         clusters.chunks_exact(2).map(|it| (&it[0], &it[1])).unzip();
     for cluster in [&edited, &others].into_iter().flat_map(|half| half.iter().step_by(10)) {
-        cluster.model(|model| silence_metads(cluster, model));
+        for_each_metad(cluster, |model, metad| {
+            model.freeze(metad);
+            assert!(model.is_frozen(metad), "{metad:?} does not run");
+        });
     }
     rest().await;
     let name = format!("{size} clusters, a tenth with silent metads");
@@ -89,13 +92,9 @@ pub(crate) async fn run(rig: &mut Rig<'_>, size: usize, figures: &mut Figures) -
     Ok(())
 }
 
-fn silence_metads(cluster: &Cluster, model: &mut Model) {
-    let Cluster { name, namespace, .. } = cluster;
+pub(crate) fn for_each_metad(cluster: &Cluster, change: impl Fn(&mut Model, &Addr)) {
     for ordinal in 0..3 {
-        let pod = cluster.pod_name(Metad, ordinal);
-        let metad =
-            Addr::new(format!("{pod}.{name}-metad-headless.{namespace}.svc.cluster.local"), 9559);
-        model.freeze(&metad);
-        assert!(model.is_frozen(&metad), "{metad:?} does not run");
+        let metad = Addr::new(cluster.dns_name(Metad, ordinal), 9559);
+        cluster.model(|model| change(model, &metad));
     }
 }

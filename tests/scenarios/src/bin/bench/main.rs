@@ -21,7 +21,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use figures::Figures;
 use nebula_local_cluster::LocalCluster;
-use nebula_scenarios::cargo_build;
+use nebula_scenarios::{Stage, cargo_build};
 use rig::{Contender, Rig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -131,9 +131,8 @@ fn contenders(options: &Options) -> Result<Vec<Contender>> {
         None => cargo_build(["--release", "--package=nebula-operator", "--bin=nebula-operator"])?
             .join("release/nebula-operator"),
     };
-    // With all its CRDs, every controller of the operator runs.
-    let crds = serde_json::from_value(nebula_operator::cli::all_definitions().into())?;
-    let mut all = vec![Contender { name: "Ours", program, crds, is_ours: true }];
+    let mut all =
+        vec![Contender { name: "Ours", program, crds: Stage::all_crds()?, is_ours: true }];
     if let Some((program, folder)) = options.other.clone().zip(options.other_crds.as_ref()) {
         let read = |file: std::io::Result<fs::DirEntry>| {
             anyhow::Ok(serde_yaml::from_str(&fs::read_to_string(file?.path())?)?)

@@ -94,6 +94,9 @@ async fn under_traffic(
         Err(_) => f64::INFINITY,
     };
     let report = traffic.stop().await;
+    for (at, cause) in report.failed_writes.iter().chain(&report.failed_reads) {
+        eprintln!("a request failed after {:.1?}: {cause}", at.duration_since(began));
+    }
     let requests = report.acknowledged.len() + report.good_reads + report.errors();
     figures.add(format!("1 GiB, {name}: until Ready (s)"), seconds);
     figures.add(format!("1 GiB, {name}: clients' requests"), requests as f64);
@@ -129,7 +132,7 @@ async fn polling_cost(real: &RealCluster, figures: &mut Figures) -> Result<()> {
     let topology = meta.get_topology(Empty {}).await?;
     let spaces: Vec<_> = topology.spaces.iter().map(|space| space.id).collect();
     let committed = || async {
-        let host = Some(Host::new(real.dns_name(Metad, 0), 9559));
+        let host = Some(Host::new(real.cluster.dns_name(Metad, 0), 9559));
         let request = ReplicaStatesRequest { host, partitions: vec![PartitionRef::default()] };
         let state = meta.get_replica_states(request).await?.states.pop();
         anyhow::Ok(state.context("metad gives no raft state")?.committed as f64)

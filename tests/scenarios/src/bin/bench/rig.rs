@@ -13,7 +13,7 @@ use kube::{
 };
 use nebula_crds::NebulaCluster;
 use nebula_local_cluster::{
-    ApiRequest, LocalCluster, NodeSpec, OPERATOR_USER, Signal, Supervised, wait_for,
+    ApiRequest, LocalCluster, NodeSpec, OPERATOR_USER, PODS_ON_A_NODE, Signal, Supervised, wait_for,
 };
 use nebula_scenarios::{Cluster, Manifest, Resolver, Stage, http_get, patience};
 use serde_json::{Value, json};
@@ -24,7 +24,6 @@ use crate::process;
 pub(crate) const DEADLINE: Duration = Duration::from_mins(30);
 /// Long enough for any operator to have seen a change in metad, and to have finished with it.
 const REST: Duration = Duration::from_secs(70);
-const PODS_ON_A_NODE: usize = 100;
 /// As in the official chart.
 const ARGUMENTS: [&str; 5] = [
     "--leader-elect",
@@ -62,6 +61,12 @@ pub(crate) struct Cost {
     pub(crate) cpu_seconds: f64,
     /// But for watches and the lease.
     pub(crate) requests: Vec<ApiRequest>,
+}
+
+impl Cost {
+    pub(crate) fn percent_of_a_core(&self) -> f64 {
+        self.cpu_seconds / self.seconds * 100.0
+    }
 }
 
 /// Three metads, two graphds and that many storaged, with NebulaGraph's own heartbeat.

@@ -6,9 +6,11 @@ use anyhow::{Result, ensure};
 use nebula_crds::Component::Storaged;
 use nebula_local_cluster::wait_for;
 use nebula_scenarios::{Cluster, patience};
+use nebula_stand_in::Model;
 
 use crate::{
     figures::Figures,
+    fleet::for_each_metad,
     latency,
     rig::{Rig, rest},
 };
@@ -20,10 +22,32 @@ pub(crate) async fn run(rig: &Rig<'_>, figures: &mut Figures) -> Result<()> {
     figures.add("1 cluster: resident memory (MiB)", rig.resident_mebibytes()?);
     latency::measure(rig, &[&cluster], "1 cluster", figures).await?;
     if rig.contender.is_ours {
+        figures.add("1 cluster: silent metads to status (s)", silence_delay(rig, &cluster).await?);
         figures
             .add("1 cluster: OFFLINE in metad to status (s)", offline_delay(rig, &cluster).await?);
     }
     Ok(())
+}
+
+/// The worst case: every metad hangs just after a poll, and no pod shows it.
+async fn silence_delay(rig: &Rig<'_>, cluster: &Cluster) -> Result<f64> {
+    let polls = || async {
+        let metrics = rig.metrics().await?;
+        anyhow::Ok(metrics.lines().find(|line| line.contains("get_digests")).map(str::to_owned))
+    };
+    let before = polls().await?;
+    wait_for("a poll", patience(), || async {
+        ensure!(polls().await? != before);
+        Ok(())
+    })
+    .await?;
+    let began = Instant::now();
+    for_each_metad(cluster, Model::freeze);
+    cluster.wait_reason("MetaUnreachable", &[]).await?;
+    let delay = began.elapsed().as_secs_f64();
+    for_each_metad(cluster, Model::thaw);
+    cluster.wait_ready().await?;
+    Ok(delay)
 }
 
 async fn offline_delay(rig: &Rig<'_>, cluster: &Cluster) -> Result<f64> {

@@ -42,10 +42,7 @@ pub(crate) async fn run(rig: &mut Rig<'_>, size: usize, figures: &mut Figures) -
     let mark = rig.mark()?;
     rest().await;
     let cost = rig.cost_since(&mark)?;
-    figures.add(
-        format!("{name}, settled: CPU (% of a core)"),
-        cost.cpu_seconds / cost.seconds * 100.0,
-    );
+    figures.add(format!("{name}, settled: CPU (% of a core)"), cost.percent_of_a_core());
     latency::measure(rig, &clusters.iter().collect::<Vec<_>>(), &name, figures).await?;
     ensure!(ready_in_metrics(rig).await? == size, "not all are Ready in the metrics");
     figures.add(format!("{name}: peak memory (MiB)"), rig.peak_mebibytes()?);
