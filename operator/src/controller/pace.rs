@@ -69,7 +69,8 @@ mod tests {
             (3, 2000, 5000),
             (10_000, 0, 5000),
         ] {
-            let spec = json!({ "metad": {}, "graphd": {}, "storaged": { "replicas": hosts } });
+            let pods = |replicas: u32| json!({ "image": "nebula", "replicas": replicas });
+            let spec = json!({ "metad": pods(1), "graphd": pods(1), "storaged": pods(hosts) });
             let interval = between_passes(&serde_json::from_value(spec).unwrap(), new_clusters);
             assert_eq!(interval.as_millis(), millis, "{hosts} hosts, {new_clusters} new clusters");
         }

@@ -21,18 +21,19 @@ const OUR_OWN: [(&str, &str); 4] = [
 ];
 
 pub(crate) async fn the_checklist_works_as_written(site: &mut Site) -> Result<()> {
+    // The commands name no namespace, so this story shares the default one with the task pages.
     site.namespace = "default".into();
+    site.run("kubectl delete secrets app s3-keys --ignore-not-found").await?;
     site.install_operator(&workspace(), CURRENT_IMAGE).await?;
     let rules = schemaless_crd("monitoring.coreos.com", "PrometheusRule", "prometheusrules");
     apply(site.nodes.client(), &rules).await?;
     let bucket = Bucket::start(site.nodes.folder(), (BRIDGE_ADDRESS, 9002).into(), None).await?;
 
     let outcome = follow_and_check(site, &bucket).await;
-    // The namespace is shared with other stories, and this cluster refuses to be deleted.
+    // This cluster refuses to be deleted, and its schedule would back up the next story's.
     let cleaned = site.run(
         "kubectl annotate nc --all nebula-graph.io/delete-protection-
-        kubectl delete nebulacronbackups,nebulabackups --all --timeout 2m
-        kubectl delete secrets app s3-keys nebula-root --ignore-not-found",
+        kubectl delete nebulacronbackups,nebulabackups --all --timeout 2m",
     );
     outcome.and(cleaned.await.map(drop))
 }

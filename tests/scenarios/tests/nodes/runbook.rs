@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::Pod;
 use nebula_crds::Component::Storaged;
 use nebula_scenarios::{Data, RealCluster};
 use serde_json::json;
@@ -123,16 +124,14 @@ impl Runbook<'_> {
         Ok(())
     }
 
-    /// With metad gone, a suspend cannot tell whether data moves, and waits.
+    /// With metad frozen, a suspend cannot tell whether data moves, and waits.
     async fn stop_storaged_by_hand(&mut self) -> Result<()> {
-        let stop_metad = "kubectl cordon -l kubernetes.io/hostname
-            kubectl delete pods -l app.kubernetes.io/component=metad";
-        self.site.run(stop_metad).await?;
+        let metad = self.real.cluster.api::<Pod>().get("nebula-metad-0").await?;
+        self.site.signal(&metad, "STOP").await?;
         self.real.cluster.edit(json!({ "suspend": true })).await?;
-        self.real.cluster.wait_reason("Suspending", &["metad"]).await?;
+        self.real.cluster.wait_reason("Suspending", &["no data is moving"]).await?;
         self.follow("Suspending", &[], &["Bound", "deleted"]).await?;
         self.real.cluster.wait_reason("Suspended", &[]).await?;
-        self.site.run("kubectl uncordon -l kubernetes.io/hostname").await?;
         self.real.cluster.edit(json!({ "suspend": false })).await?;
         self.real.cluster.wait_ready().await?;
         self.data.keys = connect(&self.real, 3).await?;
