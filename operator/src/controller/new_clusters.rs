@@ -13,7 +13,7 @@ use nebula_crds::NebulaClusterStatus;
 /// Up to this many are treated as if each were alone.
 pub(super) const FEW: u32 = 20;
 /// With more, every event and answer may wait this long, those of other clusters too.
-const BATCH_DELAY: Duration = Duration::from_millis(20);
+const BATCH_DELAY: Duration = Duration::from_millis(50);
 
 static COUNT: AtomicU32 = AtomicU32::new(0);
 
