@@ -18,6 +18,9 @@ RUN --mount=type=cache,id=nebula-operator-registry,target=/usr/local/cargo/regis
 
 FROM ${RUNTIME_IMAGE}
 COPY --from=build /out/bin/nebula-operator /usr/local/bin/nebula-operator
+# The allocator keeps freed memory for this many milliseconds. With its default of a second, the
+# lists that a restart reads would raise the peak.
+ENV MIMALLOC_PURGE_DELAY=100
 USER 65532:65532
 EXPOSE 8080 8081
 ENTRYPOINT ["/usr/local/bin/nebula-operator"]

@@ -55,9 +55,9 @@ const WATCHED_BY_METADATA: [Kind; 6] = [
     Kind::Deployment,
 ];
 /// A page of whole pods is the largest thing that the operator ever holds.
-pub(super) const PAGE_SIZE: u32 = 100;
+pub(super) const PAGE_SIZE: u32 = 50;
 /// Thousands of first passes at once, as after a restart, would take more memory than all the caches.
-const BETWEEN_FIRST_PASSES: Duration = Duration::from_millis(5);
+const BETWEEN_FIRST_PASSES: Duration = Duration::from_millis(10);
 
 /// Is dropped when its watch has listed everything.
 pub(super) type Syncing = mpsc::Sender<()>;

@@ -120,7 +120,9 @@ impl<'a> Rig<'a> {
             self.resolver.as_ref().map_or_else(|| Command::new(program), |it| it.command(program));
         command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
         command.args(ARGUMENTS).env("KUBECONFIG", local.operator_kubeconfig());
-        command.args(self.contender.is_ours.then_some(Stage::BACKUP_IMAGE));
+        if self.contender.is_ours {
+            command.arg(Stage::BACKUP_IMAGE).envs(image_environment());
+        }
         let log = local.folder().join(format!("contender-{started}.log"));
         let operator = Supervised::spawn(&mut command, log)?;
         wait_for("the operator to start", patience(), || async {
@@ -236,4 +238,10 @@ fn is_ready(cluster: &DynamicObject) -> bool {
     let is_true = |condition: &Value| condition["type"] == "Ready" && condition["status"] == "True";
     status["observedGeneration"].as_i64() == cluster.metadata.generation
         && status["conditions"].as_array().is_some_and(|all| all.iter().any(is_true))
+}
+
+/// The variables that our image sets, so that the program is measured as it runs there.
+fn image_environment() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let dockerfile = include_str!("../../../../../Dockerfile");
+    dockerfile.lines().filter_map(|line| line.strip_prefix("ENV ")?.split_once('='))
 }
