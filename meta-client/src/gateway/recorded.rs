@@ -273,9 +273,8 @@ fn zones_and_liveness_decode_as_recorded() {
             assert_eq!(at(&table, index), &host(&item["hostAddr"]));
             assert_eq!(table.hosts[index as usize].online, item["status"] == "ONLINE");
             for (space, led) in item["leader_parts"].as_object().unwrap() {
-                assert!(
-                    list(led).iter().all(|partition| leaders[space][&number(partition)] == index)
-                );
+                let decoded = leaders[space].iter().filter(|(_, leader)| *leader == index);
+                assert!(decoded.map(|(partition, _)| *partition).eq(list(led).iter().map(number)));
             }
         }
     }
@@ -359,6 +358,8 @@ fn deep_nesting_and_huge_counts_are_errors() {
             "nested too deeply",
         ),
         (b"\x0f\x00\x00\x0c\x7f\xff\xff\xff\x00".to_vec(), "past the end"),
+        // A list of two 32-bit numbers, with the bytes of one.
+        (b"\x0f\x00\x00\x08\x00\x00\x00\x02\x00\x00\x00\x07\x00".to_vec(), "cut short"),
         (b"\x0b\x00\x00\xff\xff\xff\xff\x00".to_vec(), "past the end"),
     ];
     for (body, cause) in bodies {

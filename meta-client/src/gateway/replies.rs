@@ -35,8 +35,8 @@ impl HostTable {
     }
 }
 
-/// The host that leads each partition, by space name and partition.
-pub(super) type Leaders = HashMap<String, HashMap<i32, u32>>;
+/// Each partition and the host that leads it, by space name.
+pub(super) type Leaders = HashMap<String, Vec<(i32, u32)>>;
 
 pub(super) fn check_code(reply: &Reply, method: &str) -> Result<()> {
     match reply.response()?.field(1)?.i32()? {
@@ -103,7 +103,7 @@ pub(super) fn liveness(reply: &Reply, table: &mut HostTable) -> Result<Leaders> 
             let (space, partitions) = led?;
             let space = leaders.entry(space.text()?.to_owned()).or_default();
             for partition in partitions.items()? {
-                space.insert(partition?.i32()?, index);
+                space.push((partition?.i32()?, index));
             }
         }
     }

@@ -1,6 +1,9 @@
 //! Assembles a topology from metad's many reads.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+};
 
 use super::{
     leader::Meta,
@@ -18,7 +21,7 @@ use crate::{
 pub(super) async fn read(meta: &mut Meta<'_>) -> Result<Topology, Failure> {
     let mut table = HostTable::default();
     replies::zones(&meta.call(&requests::list_zones()).await?, &mut table)?;
-    let (leaders, mut digests) = {
+    let (mut leaders, mut digests) = {
         let hosts = meta.call(&requests::list_storage_hosts()).await?;
         (replies::liveness(&hosts, &mut table)?, digests_of_hosts(meta, &hosts))
     };
@@ -37,8 +40,9 @@ pub(super) async fn read(meta: &mut Meta<'_>) -> Result<Topology, Failure> {
             }
             Err(failure) => return Err(failure),
         };
+        let led: HashMap<_, _> = leaders.remove(&name).into_iter().flatten().collect();
         for partition in &mut space.partitions {
-            partition.leader = leaders.get(&name).and_then(|led| led.get(&partition.id)).copied();
+            partition.leader = led.get(&partition.id).copied();
         }
         spaces.push(space);
     }

@@ -152,10 +152,6 @@ impl<'a> Cursor<'a> {
             return Err(Failure::bad_reply("nested too deeply"));
         }
         let size = match kind {
-            BOOL | I8 => 1,
-            I16 => 2,
-            I32 | FLOAT => 4,
-            I64 | DOUBLE => 8,
             BINARY => self.length()?,
             STRUCT => {
                 while self.next_field(depth)?.is_some() {}
@@ -163,13 +159,33 @@ impl<'a> Cursor<'a> {
             }
             LIST | SET | MAP => {
                 let kinds = self.take(if kind == MAP { 2 } else { 1 })?;
-                for _ in 0..self.length()? {
-                    kinds.iter().try_for_each(|kind| self.skip(*kind, depth + 1))?;
+                let count = self.length()?;
+                // A listing of hosts has a number for every copy of every partition. Skipping those
+                // one by one would hold up the process's other work.
+                match kinds.iter().map(|kind| fixed_size(*kind)).sum::<Option<usize>>() {
+                    Some(size) => size.saturating_mul(count),
+                    None => {
+                        for _ in 0..count {
+                            kinds.iter().try_for_each(|kind| self.skip(*kind, depth + 1))?;
+                        }
+                        0
+                    }
                 }
-                0
             }
-            _ => return Err(Failure::bad_reply(format_args!("unknown type {kind}"))),
+            _ => fixed_size(kind)
+                .ok_or_else(|| Failure::bad_reply(format_args!("unknown type {kind}")))?,
         };
         self.take(size).map(drop)
+    }
+}
+
+/// The bytes that every value of a type takes, if that is always the same.
+fn fixed_size(kind: u8) -> Option<usize> {
+    match kind {
+        BOOL | I8 => Some(1),
+        I16 => Some(2),
+        I32 | FLOAT => Some(4),
+        I64 | DOUBLE => Some(8),
+        _ => None,
     }
 }
