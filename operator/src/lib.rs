@@ -6,9 +6,9 @@
 //!              function  meta calls   metrics
 //! ```
 //!
-//! A module imports only those that come before it here: `names` and `kind`, `desired`, `facts`,
-//! `render`, `plan`, `report`, `pass`, `live`, `store`, `job`, `transfer`, `backup`, `restore`,
-//! `schedule`, `autoscaler`, `load`, `controller`, `cli`.
+//! A module imports only those that come before it here: `names`, `kind` and `words`, `desired`,
+//! `facts`, `render`, `plan`, `report`, `pass`, `live`, `store`, `job`, `transfer`, `backup`,
+//! `restore`, `schedule`, `autoscaler`, `load`, `controller`, `cli`.
 //! The exception is `live`, which starts Jobs for a new metad.
 //!
 //! The library exists for this crate's two programs and the tests. It is not an API, and any
@@ -54,3 +54,5 @@ pub mod schedule;
 pub mod store;
 #[doc(hidden)]
 pub mod transfer;
+#[doc(hidden)]
+pub mod words;

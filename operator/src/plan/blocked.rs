@@ -260,7 +260,9 @@ pub enum SpaceWait {
     #[error("{0} to be up")]
     HostsStarting(List),
     #[error(
-        "{copies} hosts or zones, of which {zones} are up; add some, or lower its replicaFactor"
+        "{copies} {}, of which {zones} {} up; add some, or lower its replicaFactor",
+        if *copies == 1 { "host or zone" } else { "hosts or zones" },
+        if *zones == 1 { "is" } else { "are" }
     )]
     TooFew { copies: usize, zones: usize },
     #[error("metad to create it")]

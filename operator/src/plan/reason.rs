@@ -9,7 +9,7 @@ use super::{
     },
     list::List,
 };
-use crate::desired::Restoring;
+use crate::{desired::Restoring, words::counted};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error, strum::IntoStaticStr, strum::VariantNames)]
 pub enum Reason {
@@ -143,14 +143,16 @@ pub enum Reason {
 
     // Moving data.
     #[error(
-        "space `{space}` keeps {copies} copies, but only {live} live {units} would remain; {}",
+        "space `{space}` keeps {}, but only {} would remain; {}",
+        counted(copies, "copy"),
+        counted(live, &format!("live {unit}")),
         remedy(*least)
     )]
     TooFewHosts {
         space: String,
         copies: usize,
         live: usize,
-        units: &'static str,
+        unit: &'static str,
         least: Option<u32>,
     },
     #[error("zone {zone} holds data of space `{space}` and would have no live host; {}", remedy(*least))]
@@ -210,7 +212,9 @@ pub enum Reason {
     #[error("hosts are spread unevenly over the zones: {0}")]
     UnevenZones(List),
     #[error(
-        "the majority of {partitions} partitions is on one {unit}, such as {example}; losing it stops them"
+        "the majority of {} is on one {unit}, such as {example}; losing it stops {}",
+        counted(partitions, "partition"),
+        if *partitions == 1 { "that partition" } else { "them" }
     )]
     MajorityExposed { partitions: usize, unit: &'static str, example: String },
 
@@ -356,9 +360,9 @@ pub enum Reason {
     Rebuilding { pod: String, step: RebuildStep },
 
     // Replacing members.
-    #[error("bringing metad to {goal} members with the same catalogue: {step}")]
+    #[error("bringing metad to {} with the same catalogue: {step}", counted(goal, "member"))]
     ChangingMetads { goal: u32, step: MetadStep },
-    #[error("metad is not brought to {goal} members: {why}")]
+    #[error("metad is not brought to {}: {why}", counted(goal, "member"))]
     MetadChangeRefused { goal: u32, why: Refusal },
     #[error("replacing the volumes of {component}, {left} to go, {pod} next: {step}")]
     ReplacingVolumes { component: Component, left: usize, pod: String, step: RebuildStep },

@@ -7,6 +7,7 @@ use crate::{
     desired::Desired,
     plan::{Action, ClaimRef, List, PodRef, TemplateChange},
     render::DisruptionBudget,
+    words::counted,
 };
 
 /// What an action does, in the imperative: "register nebula-storaged-3".
@@ -22,7 +23,7 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
         Action::AdoptObject { key: (kind, name), .. } => format!("adopt {kind} {name}"),
         Action::DeleteObject { key: (kind, name), .. } => format!("delete {kind} {name}"),
         Action::WriteBudget { component, budget: DisruptionBudget::Members { min_available } } => {
-            format!("keep {min_available} {component} pods from eviction")
+            format!("keep {} from eviction", counted(min_available, &format!("{component} pod")))
         }
         Action::WriteBudget { component, budget: DisruptionBudget::Unverified } => {
             format!("keep {component} pods from eviction until they have caught up")
@@ -34,7 +35,11 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
             format!("write ConfigMap {}", names.zone_map(*component))
         }
         Action::CreateWorkload { component, replicas, .. } => {
-            format!("create StatefulSet {} with {replicas} pods", names.workload(*component))
+            format!(
+                "create StatefulSet {} with {}",
+                names.workload(*component),
+                counted(replicas, "pod")
+            )
         }
         Action::ScaleWorkload { component, replicas, .. } => {
             format!("scale StatefulSet {} to {replicas}", names.workload(*component))
@@ -120,7 +125,7 @@ pub fn describe(desired: &Desired, action: &Action) -> String {
         }
         Action::BalanceLeaders { .. } => "balance leaders".into(),
         Action::HandOverLeaders { ordinal, to } => {
-            format!("hand over {} leaders from {}", to.len(), host(ordinal))
+            format!("hand over {} from {}", counted(to.len(), "leader"), host(ordinal))
         }
         Action::SetFlags { pod: target, values } => {
             format!("set {} on {}", values.keys().cloned().collect::<List>(), pod(target))

@@ -142,7 +142,3 @@ pub(crate) fn bar(part: u32, whole: u32, cells: usize) -> String {
     let full = (part.min(whole) as usize * cells).div_ceil(whole.max(1) as usize);
     "█".repeat(full) + &"░".repeat(cells - full)
 }
-
-pub(crate) fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}

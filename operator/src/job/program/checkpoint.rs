@@ -28,6 +28,7 @@ use super::catalogue;
 use crate::{
     job::task::{Checkpoint, TLS_FOLDER, TlsFiles},
     store::{Cause, Contents, Member, Problem, SpaceInfo},
+    words::counted,
 };
 
 /// After this the checkpoint is given up, and writes go on.
@@ -228,8 +229,10 @@ fn warning_about(ties: &TextSearch) -> Option<String> {
     let (indexes, spaces) = (ties.indexes.len(), ties.listener_spaces.len());
     (ties.signed_in || indexes + spaces > 0).then(|| {
         format!(
-            "full-text search is not restored, because its data is in Elasticsearch ({indexes} \
-             indexes, listeners in {spaces} spaces); set it up again in the new cluster"
+            "full-text search is not restored, because its data is in Elasticsearch ({}, \
+             listeners in {}); set it up again in the new cluster",
+            counted(indexes, "index"),
+            counted(spaces, "space")
         )
     })
 }

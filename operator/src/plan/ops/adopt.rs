@@ -20,6 +20,7 @@ use crate::{
         rules::action::{Action, PodRef},
     },
     render::client_service_name,
+    words::counted,
 };
 
 fn is_official(workload: &Workload) -> bool {
@@ -125,7 +126,10 @@ pub(crate) fn awaits_consent(cluster: &Cluster<'_>) -> Option<Reason> {
             .filter(|(_, pod)| !is_current(cluster, component, pod))
             .count();
         if behind > 0 {
-            changes.push(format!("finish the update of {behind} {component} pods"));
+            changes.push(format!(
+                "finish the update of {}",
+                counted(behind, &format!("{component} pod"))
+            ));
         }
         if workload.replicas != cluster.wanted(component) {
             changes.push(format!(

@@ -91,12 +91,12 @@ fn shortfall(catalogue: &Catalogue, space: &Space, replicas: u32) -> Option<Reas
         .filter_map(|host| host.zone.as_deref())
         .collect();
     if live.len() < space.replica_factor {
-        let units = if own_zones { "hosts" } else { "zones" };
+        let unit = if own_zones { "host" } else { "zone" };
         return Some(Reason::TooFewHosts {
             space: space.name.clone(),
             copies: space.replica_factor,
             live: live.len(),
-            units,
+            unit,
             least: None,
         });
     }

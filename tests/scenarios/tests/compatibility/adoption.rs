@@ -281,7 +281,7 @@ pub(crate) async fn of_busy_clusters(stage: &mut Stage, mut old: impl Predecesso
 
     let leftovers = "scaling-storaged-[3-6]";
     let to_scale = ["scale storaged from 6 to 3", leftovers];
-    let to_roll = ["update of 2 storaged pods", "update of 1 graphd pods"];
+    let to_roll = ["update of 2 storaged pods", "update of 1 graphd pod"];
     only_observe(stage, [(&scaling, &to_scale), (&rolling, &to_roll)]).await?;
     stage.start_operator(&["--adopt-all"])?;
     tokio::try_join!(wait_adopted(&scaling), wait_adopted(&rolling))?;

@@ -28,7 +28,7 @@ async fn too_few_hosts(stage: &Stage) -> Result<()> {
     let before = scene.footprint().await?;
 
     scene.scale(1).await?;
-    let words = ["`people`", "3 copies", "1 live hosts", "replicas to 3 or more"];
+    let words = ["`people`", "3 copies", "1 live host would", "replicas to 3 or more"];
     scene.wait_degraded("TooFewHosts", &words).await?;
     scene.ensure_left_alone(&before).await?;
 

@@ -6,10 +6,9 @@ use nebula_operator::{
     names::pod_ranges,
     plan::{Action, List, PodRef, TemplateChange, Why},
     report::describe,
+    words::counted,
 };
 use serde::Serialize;
-
-use crate::text::counted;
 
 /// Actions of one kind that follow each other.
 #[derive(Serialize)]
@@ -160,7 +159,7 @@ fn summary(desired: &Desired, group: &Group) -> String {
         Action::AdoptObject { .. } => format!("adopt {targets}"),
         Action::DeleteObject { .. } => format!("delete {targets}"),
         Action::CreateWorkload { replicas, .. } => {
-            format!("create StatefulSet {targets} with {}", counted(*replicas as usize, "pod"))
+            format!("create StatefulSet {targets} with {}", counted(replicas, "pod"))
         }
         Action::WriteTemplate { .. } => format!("write the pod template of {targets}"),
         Action::AdoptPod { pod, .. } => format!("adopt {}", pods(pod.component)),

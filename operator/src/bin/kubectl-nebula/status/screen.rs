@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use nebula_operator::load::Load;
-use nebula_operator::names::ranges;
+use nebula_operator::{load::Load, names::ranges, words::counted};
 
 use super::report::{ComponentRow, HostRow, Report};
 use crate::{
-    text::{Cell, Colour, Page, bar, counted},
+    text::{Cell, Colour, Page, bar},
     wait::progress,
 };
 
