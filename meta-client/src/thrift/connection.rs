@@ -49,6 +49,9 @@ impl Connection {
         request: &Struct,
         deadline: Duration,
     ) -> Result<Reply, Failure> {
+        // A daemon on the same machine can answer before we look. Dozens of calls would then be made
+        // and decoded in a row, while the process's other tasks wait.
+        tokio::task::yield_now().await;
         self.sequence = self.sequence.wrapping_add(1);
         let frame = request.call(method, self.sequence);
         let (message, room) = tokio::time::timeout(deadline, self.exchange(&frame))
@@ -92,6 +95,7 @@ mod tests {
     use tokio::io::{DuplexStream, duplex};
 
     use super::*;
+    use crate::thrift::{REPLY, STOP, VERSION};
 
     /// A connection whose daemon has announced a reply of `length` bytes, and sent `sent` of them.
     async fn answering(length: u32, sent: u32) -> (Connection, DuplexStream) {
@@ -99,6 +103,17 @@ mod tests {
         theirs.write_u32(length).await.unwrap();
         theirs.write_all(&vec![0; sent as usize]).await.unwrap();
         (Connection::encrypted(ours), theirs)
+    }
+
+    #[tokio::test]
+    async fn other_tasks_run_during_a_call_that_is_answered_at_once() {
+        let reply = [&VERSION[..], &[REPLY], b"\0\0\0\x04ping\0\0\0\x01", &[STOP]].concat();
+        let (mut connection, mut daemon) = answering(reply.len() as u32, 0).await;
+        daemon.write_all(&reply).await.unwrap();
+
+        let other = tokio::spawn(async {});
+        connection.call("ping", &Struct::default(), Duration::from_secs(5)).await.unwrap();
+        assert!(other.is_finished());
     }
 
     #[tokio::test]
